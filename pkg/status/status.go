@@ -43,7 +43,7 @@ type Volume struct {
 	DeliveredAt time.Time `json:"deliveredAt,omitzero"`
 }
 
-// Source is a Secret or ConfigMap that a volume reads from the API server.
+// Source is a Secret or ConfigMap that a volume reads.
 type Source struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
@@ -51,4 +51,6 @@ type Source struct {
 	// Version is the resourceVersion that every file reflects. It is empty if
 	// the object is absent, or has not been read since the driver started.
 	Version string `json:"version,omitempty"`
+	// Delivered marks the Secret that kubelet passes as nodePublishSecret. It has no Version.
+	Delivered bool `json:"delivered,omitempty"`
 }
