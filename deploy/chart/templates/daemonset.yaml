@@ -1,0 +1,95 @@
+{{- $kubelet := clean .Values.kubeletDir -}}
+{{- $pods := printf "%s/pods" $kubelet | quote -}}
+{{- $plugin := printf "%s/plugins/csi.keymount.dev" $kubelet | quote -}}
+{{- $registry := printf "%s/plugins_registry" $kubelet | quote -}}
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "keymount.metadata" . }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "keymount.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Two drivers on one node would write to the same volumes.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "keymount.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: keymount
+      enableServiceLinks: false
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: driver
+          image: {{ include "keymount.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --in-cluster
+            - --node-name=$(NODE_NAME)
+            - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
+            - --memory-budget={{ .Values.memoryBudget }}
+            - --http-address=:9808
+            - --status-address=127.0.0.1:9809
+            - -v={{ .Values.logLevel }}
+            {{- with .Values.trustedNamespaces }}
+            - --trusted-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.selinuxContext }}
+            - {{ printf "--selinux-context=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: http, containerPort: 9808}
+            # Bound to loopback: only a port-forward reaches it.
+            - {name: status, containerPort: 9809}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              {{- toYaml .Values.requests | nindent 14 }}
+            limits:
+              memory: {{ include "keymount.memoryLimit" . }}
+          securityContext:
+            # Kubernetes allows Bidirectional mount propagation only to a privileged container.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: pods
+              mountPath: {{ $pods }}
+              mountPropagation: Bidirectional
+            # Holds the CSI socket, and the tmpfs of recovery state that outlives this pod.
+            - name: plugin
+              mountPath: {{ $plugin }}
+              mountPropagation: Bidirectional
+            - name: registry
+              mountPath: {{ $registry }}
+      volumes:
+        - name: pods
+          hostPath: {path: {{ $pods }}, type: Directory}
+        - name: plugin
+          hostPath: {path: {{ $plugin }}, type: DirectoryOrCreate}
+        - name: registry
+          hostPath: {path: {{ $registry }}, type: Directory}

@@ -1,0 +1,69 @@
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: localhost/keymount
+  # The chart's appVersion if empty.
+  tag: ""
+  # "sha256:..."; takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Kubelet's --root-dir, as a real path and not a link.
+# MicroK8s: /var/snap/microk8s/common/var/lib/kubelet. k0s: /var/lib/k0s/kubelet.
+kubeletDir: /var/lib/kubelet
+
+# Namespaces whose pods need no grant: the driver's own account may read every Secret and
+# ConfigMap there, for pods of the same namespace only. Each must exist before the install.
+trustedNamespaces: []
+
+# Memory for all volumes and cached objects of one node, in Mi or Gi. One namespace gets at
+# most half. The container's memory limit follows from it: twice the budget, plus 64Mi.
+memoryBudget: 512Mi
+requests:
+  cpu: 10m
+  memory: 64Mi
+
+# On SELinux nodes, the label of every volume, such as system_u:object_r:container_file_t:s0.
+selinuxContext: ""
+
+# Have kubelet send tokens in the request's secrets field. Needs Kubernetes 1.35 on every node.
+serviceAccountTokenInSecrets: false
+
+# klog verbosity. No level logs a value or a token.
+logLevel: 0
+
+priorityClassName: system-node-critical
+# A pod can mount a volume only on a node where the driver runs.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# How many nodes are upgraded at once: a number or a percentage.
+maxUnavailable: 10%
+
+namespace:
+  # Include the Namespace, labelled so that Pod Security admits the privileged driver.
+  # For `helm template`; `helm install` needs its namespace beforehand.
+  create: false
+
+openshift:
+  # Let the driver use the privileged SCC, and restricted pods use its volumes.
+  enabled: false
+
+# These two need the Prometheus Operator's resource definitions.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with a dashboard, for Grafana's sidecar to find by its labels.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
