@@ -1,0 +1,91 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+IMAGE ?= localhost/keymount:$(VERSION)
+SOAK ?= 20m
+FUZZTIME ?= 20s
+PROMTOOL ?= bin/promtool
+export VERSION
+
+GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
+
+# These are installed from conda-forge when a recipe first uses them.
+HELM = "$$(hack/conda helm kubernetes-helm=4.2)/helm"
+GOLANGCI_LINT = "$$(hack/conda golangci-lint golangci-lint=2.12.2)/golangci-lint"
+SHELLCHECK = "$$(hack/conda shellcheck shellcheck)/shellcheck"
+
+PLAIN = { echo '\# Generated from deploy/chart by "make generate". Do not edit.'; \
+	$(HELM) template keymount deploy/chart --namespace keymount-system --set namespace.create=true; }
+
+.PHONY: help build demo test e2e bench soak fuzz lint check-chart generate image dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build the driver and the command line into bin/
+	$(GO_BUILD) -o bin/ ./cmd/...
+
+demo: ## Publish and rotate a volume with the real driver, without a cluster
+	@go run ./test/demo
+
+test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
+	go test $(if $(RACE),-race) -timeout 30m ./...
+
+e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects; KEEP=1 keeps and reuses the cluster)
+	hack/debian openssh-client
+	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
+	hack/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
+	test/node/node with bin/image.tar bin/probe.tar -- \
+		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v -run '$(value RUN)' ./test/e2e
+
+bench: image ## Run the benchmark on a one-node cluster, as root (BENCH_ARGS=-h lists its options)
+	test/node/node with bin/image.tar -- go run ./test/bench $(BENCH_ARGS)
+
+soak: ## Check random operations and faults against a model (SOAK=20m)
+	go test ./test/integration -run TestSoak -timeout 0 -v -args -soak=$(SOAK)
+
+fuzz: ## Run every fuzz target (FUZZTIME=20s each)
+	grep -rEo --include '*_test.go' '^func Fuzz\w+' cmd pkg | while IFS=': ' read -r file _ target; do \
+		go test "./$${file%/*}" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+	done
+
+lint: ## Run golangci-lint (PACKAGES=./...) and shellcheck
+	$(GOLANGCI_LINT) run $(PACKAGES)
+	$(SHELLCHECK) .ci/run hack/* test/node/*
+
+check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that deploy/plain is current
+	$(HELM) lint --strict --quiet deploy/chart
+	$(PROMTOOL) check rules deploy/chart/files/alerts.yaml
+	$(PROMTOOL) test rules test/alerts/alerts_test.yaml
+	$(PLAIN) | diff -u deploy/plain/keymount.yaml -
+
+# Unpacked from Debian's package, because installing that would start a server.
+bin/promtool:
+	mkdir -p bin
+	cd bin && apt-get download -qq -o APT::Sandbox::User="$$(id -un)" prometheus
+	dpkg-deb --fsys-tarfile bin/prometheus_*.deb | tar -x -C bin --strip-components 3 ./usr/bin/promtool
+	rm bin/prometheus_*.deb
+
+generate: ## Write deploy/plain from the chart
+	plain=$$($(PLAIN)) && echo "$$plain" >deploy/plain/keymount.yaml
+
+image: ## Build the Dockerfile with buildah into bin/image.tar (IMAGE=name)
+	hack/image driver $(IMAGE) bin/image.tar
+
+dist: ## Build archives, images, the chart and checksums into dist/ (VERSION=x.y.z)
+	rm -rf dist
+	for platform in {linux,darwin,windows}_{amd64,arm64}; do \
+		name=keymount_$(VERSION)_$$platform; \
+		GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GO_BUILD) -o dist/$$name/ ./cmd/keymount; \
+		hack/archive dist/$$name LICENSE README.md; \
+	done
+	for arch in amd64 arm64; do \
+		hack/image driver $(IMAGE) dist/keymount-image_$(VERSION)_linux_$$arch.tar $$arch; \
+		gzip --no-name dist/keymount-image_$(VERSION)_linux_$$arch.tar; \
+	done
+	$(HELM) package deploy/chart --version $(VERSION) --app-version $(VERSION) --destination dist
+	cd dist && sha256sum -- * >SHA256SUMS
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
