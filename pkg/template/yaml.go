@@ -1,0 +1,208 @@
+package template
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// maxYAMLIndicators bounds the parser's memory, which is some hundreds of bytes
+// for each entry that an indicator can start.
+const maxYAMLIndicators = 150_000
+
+var (
+	yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2`)
+	yamlError   = regexp.MustCompile(`^yaml: (?:(line \d+): )?(.*)`)
+)
+
+// locateYAML finds the scalars that hold placeholders.
+func locateYAML(k *skeleton) error {
+	if err := k.checkYAMLCharacters(); err != nil {
+		return err
+	}
+	var fragments []int
+	k.build(func(i int) (string, string) {
+		// A raw value on a line of its own may be any number of entries. As a
+		// comment, its stand-in is as good as none.
+		if k.holes[i].kind != raw || !k.aloneOnLine(i) {
+			return "", ""
+		}
+		fragments = append(fragments, i)
+		return "#", ""
+	})
+	for _, i := range fragments {
+		k.placeVerbatim(i)
+	}
+	if countIndicators(k.body) > maxYAMLIndicators {
+		return fault.Errorf(fault.Limit, "the template has more than the limit of %d YAML indicators, such as commas and colons; split it, or set syntax to text", maxYAMLIndicators)
+	}
+
+	body := k.body
+	if strings.Contains(body, "%YAML") { // The library reads 1.2, but not its directive.
+		body = yamlVersion.ReplaceAllString(body, "%YAML 1.1")
+	}
+	w := &yamlWalker{skeleton: k, cursor: cursor{text: k.body, line: 1, column: 1}, holding: map[*yaml.Node]bool{}, keyed: map[*yaml.Node]*placeholder{}}
+	for decoder := yaml.NewDecoder(strings.NewReader(body)); ; {
+		var document yaml.Node // Decoding to a Node expands no alias.
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return k.yamlSyntaxError(err)
+		}
+		if _, err := w.walk(&document, false); err != nil {
+			return err
+		}
+	}
+}
+
+// checkYAMLCharacters refuses what YAML forbids, and what its versions disagree
+// on: U+0085, U+2028 and U+2029 end a line only in 1.1.
+func (k *skeleton) checkYAMLCharacters() error {
+	for i, r := range k.text {
+		if unprintable(r) && !strings.ContainsRune(whitespace, r) || r == utf8.RuneError && !strings.HasPrefix(k.text[i:], "\uFFFD") {
+			return k.invalid(i, "the template has a control character or is not UTF-8; remove the character, or write it as an escape in double quotes", "")
+		}
+	}
+	return nil
+}
+
+func (k *skeleton) aloneOnLine(i int) bool {
+	before, after := strings.TrimRight(k.literals[i], " "), strings.TrimLeft(k.literals[i+1], blanks)
+	return (before == "" && i == 0 || before != "" && isWhitespace(before[len(before)-1]) && !strings.HasSuffix(before, "\t")) &&
+		(after == "" && i == len(k.holes)-1 || after != "" && isWhitespace(after[0]))
+}
+
+func countIndicators(text string) int {
+	n := 0
+	for i := range len(text) {
+		switch text[i] {
+		case ',', '[', '{', '#':
+			n++
+		case ':', '-', '?':
+			if i+1 == len(text) || isWhitespace(text[i+1]) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// yamlSyntaxError rewords the library's error, which can quote an alias and
+// knows only the line where the faulty construct began.
+func (k *skeleton) yamlSyntaxError(err error) error {
+	if problem := k.firstProblem(); problem != nil {
+		return problem
+	}
+	where, detail := "", ""
+	if match := yamlError.FindStringSubmatch(err.Error()); match != nil {
+		if match[1] != "" {
+			where = "near " + match[1] + ": "
+		}
+		if !strings.Contains(match[2], k.mark) {
+			detail = match[2]
+		}
+	}
+	return fault.Errorf(fault.Invalid, "%sthe template is not valid YAML%.200s; a placeholder is a scalar or part of one, and anything else needs syntax: text", where, k.reveal(detail))
+}
+
+type yamlWalker struct {
+	*skeleton
+	cursor cursor
+	// holding has the anchored nodes with a placeholder in or below them.
+	holding map[*yaml.Node]bool
+	// keyed has a placeholder from the keys of each mapping that has one, or
+	// from those of a sequence's mappings.
+	keyed map[*yaml.Node]*placeholder
+	// key is the last scalar that was found, as a key.
+	key variableKey
+}
+
+// walk records the scalars at and below n, and reports whether there are any.
+func (w *yamlWalker) walk(n *yaml.Node, isKey bool) (holds bool, err error) {
+	if name := n.Anchor + " " + n.Tag; strings.Contains(name, w.mark) {
+		_, first := w.split(name)
+		return false, w.invalid(w.holes[first].offset, "a placeholder cannot be part of a tag or an anchor; put a space before it", "")
+	}
+	switch n.Kind {
+	case yaml.AliasNode:
+		return w.holding[n.Alias], nil
+	case yaml.ScalarNode:
+		holds, err = w.scalar(n, isKey)
+	case yaml.MappingNode:
+		holds, err = w.mapping(n)
+	case yaml.DocumentNode, yaml.SequenceNode:
+		holds, err = w.sequence(n)
+	}
+	if holds && n.Anchor != "" {
+		w.holding[n] = true
+	}
+	return holds, err
+}
+
+func (w *yamlWalker) sequence(n *yaml.Node) (holds bool, err error) {
+	for _, item := range n.Content {
+		itemHolds, err := w.walk(item, false)
+		if err != nil {
+			return false, err
+		}
+		holds = holds || itemHolds
+		if p := w.keyedBy(item); p != nil {
+			w.keyed[n] = p
+		}
+	}
+	return holds, nil
+}
+
+func (w *yamlWalker) keyedBy(n *yaml.Node) *placeholder {
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	return w.keyed[n]
+}
+
+func (w *yamlWalker) mapping(n *yaml.Node) (holds bool, err error) {
+	// Comparing such keys would mean expanding aliases, which has no bound.
+	const uncheckable = "is in a key beside a merge or an alias key, where it could hide another key; write the keys out"
+	var fixed []string
+	var variable []variableKey
+	borrowsKeys := false
+	for entry := range slices.Chunk(n.Content, 2) {
+		key, val := entry[0], entry[1]
+		keyHolds, err := w.walk(key, true)
+		switch {
+		case err != nil:
+			return false, err
+		case !keyHolds:
+			fixed = append(fixed, key.Value)
+		case key.Kind != yaml.ScalarNode:
+			return false, fault.Errorf(fault.Invalid, "line %d: a key that is an alias or a collection cannot hold a placeholder; write the key as a string", key.Line)
+		default:
+			variable = append(variable, w.key)
+		}
+		valueHolds, err := w.walk(val, false)
+		if err != nil {
+			return false, err
+		}
+		merges := key.Tag == "!!merge"
+		if p := w.keyedBy(val); merges && p != nil {
+			return false, w.refuse(p, uncheckable)
+		}
+		borrowsKeys = borrowsKeys || merges || key.Kind == yaml.AliasNode
+		holds = holds || keyHolds || valueHolds
+	}
+	if len(variable) > 0 {
+		w.keyed[n] = variable[0].holes[0]
+		if borrowsKeys {
+			return false, w.refuse(w.keyed[n], uncheckable)
+		}
+		w.keySets = append(w.keySets, newKeySet(fixed, variable))
+	}
+	return holds, nil
+}

@@ -1,0 +1,173 @@
+package template
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// scalar records n if it holds placeholders that are not raw.
+func (w *yamlWalker) scalar(n *yaml.Node, isKey bool) (bool, error) {
+	if !strings.Contains(n.Value, w.mark) {
+		return false, nil
+	}
+	s, first, err := w.scalarFor(n.Value, isKey)
+	if err != nil {
+		return false, err
+	}
+	if slices.ContainsFunc(s.holes, func(p *placeholder) bool { return p.kind == raw }) {
+		return false, w.rawScalar(s, first)
+	}
+	nodeStart := w.cursor.seek(n.Line, n.Column)
+	start, bareTag := skipProperties(w.body, nodeStart)
+	if err := w.checkTyped(s, n.Style&^yaml.TaggedStyle == 0); err != nil {
+		return false, err
+	}
+	if bareTag || !tagTakesAny(n.Tag, s) {
+		return false, w.refuse(s.holes[0], "follows a tag that not every value fits; remove the tag, and use a filter to give a type")
+	}
+
+	at := span{start, w.scalarEnd(n, s, w.spans[first+len(s.holes)-1].end)}
+	switch oneLine := !strings.ContainsAny(w.body[at.start:at.end], "\r\n"); {
+	case s.holes[0].kind == typed:
+		s.style = verbatim
+	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
+		w.describeBlock(s, w.body[at.start:w.spans[first].start])
+	case n.Style&yaml.DoubleQuotedStyle != 0 && oneLine:
+		s.style = doubleQuoted
+	case n.Style&yaml.SingleQuotedStyle != 0 && oneLine:
+		s.style = singleQuoted
+	default:
+		s.style = flowing
+	}
+	w.place(s, first, at)
+	rest := w.body[at.end:]
+	w.key = variableKey{s, start - nodeStart + len(rest) - len(strings.TrimLeft(rest, blanks))}
+	return true, nil
+}
+
+// rawScalar records a scalar that the template's author takes charge of.
+func (w *yamlWalker) rawScalar(s *scalar, first int) error {
+	for i, p := range s.holes {
+		if p.kind != raw {
+			return w.refuse(p, "shares a scalar with an unescaped value, so it cannot be kept exact; escape both or neither")
+		}
+		w.placeVerbatim(first + i)
+	}
+	return nil
+}
+
+// tagTakesAny reports whether a parser accepts s under tag whatever its values
+// are. An application's own tags are its own business.
+func tagTakesAny(tag string, s *scalar) bool {
+	last := ""
+	if filters := s.holes[0].filters; len(filters) > 0 && len(s.holes) == 1 {
+		last = filters[len(filters)-1].name
+	}
+	switch tag {
+	case "!!int", "!!bool":
+		return tag == "!!"+last
+	case "!!binary":
+		return last == "base64" && isBlank(s.meant[0]) && isBlank(s.meant[1])
+	}
+	return tag == "!!str" || !strings.HasPrefix(tag, "!!")
+}
+
+// skipProperties passes the tag, anchor and comments that a node starts with.
+// It reports the tag "!", after which some parsers read "1" as a number.
+func skipProperties(text string, at int) (start int, bareTag bool) {
+	for {
+		stop := whitespace
+		switch text[at] {
+		case '!', '&':
+			bareTag = bareTag || text[at] == '!' && isWhitespace(text[at+1])
+		case '#':
+			stop = "\r\n"
+		default:
+			return at, bareTag
+		}
+		n := strings.IndexAny(text[at:], stop)
+		if text[at] == '&' { // An anchor can also end at a colon or other punctuation.
+			n = 1 + strings.IndexFunc(text[at+1:], func(r rune) bool { return !isAlphanumeric(r) && r != '_' && r != '-' })
+		}
+		at = len(text) - len(strings.TrimLeft(text[at+n:], whitespace))
+	}
+}
+
+// scalarEnd returns the end of a scalar, given the end of its last stand-in.
+func (w *yamlWalker) scalarEnd(n *yaml.Node, s *scalar, at int) int {
+	switch {
+	case n.Style&yaml.DoubleQuotedStyle != 0:
+		return closingQuote(w.body, at, '"', `\`)
+	case n.Style&yaml.SingleQuotedStyle != 0:
+		return closingQuote(w.body, at, '\'', "''")
+	}
+	// Without quotes, spelling and meaning differ only in white space.
+	for _, c := range s.meant[len(s.holes)] {
+		if !isWhitespace(c) {
+			at += strings.IndexByte(w.body[at:], c) + 1
+		}
+	}
+	// Parsers take a tab on an otherwise empty line only as part of such a scalar.
+	space := w.body[at : len(w.body)-len(strings.TrimLeft(w.body[at:], whitespace))]
+	if at+len(space) < len(w.body) {
+		space = space[:lineStart(space)]
+	}
+	if tab := strings.LastIndexByte(space, '\t'); tab >= 0 && strings.ContainsAny(space[:tab], "\r\n") {
+		at += tab + 1
+	}
+	return at
+}
+
+// closingQuote returns the offset after the next quote that is not in a
+// two-byte sequence starting with escape.
+func closingQuote(text string, at int, quote byte, escape string) int {
+	for ; ; at++ {
+		if strings.HasPrefix(text[at:], escape) {
+			at++
+		} else if text[at] == quote {
+			return at + 1
+		}
+	}
+}
+
+// describeBlock completes a block scalar from its text up to the first stand-in.
+func (w *yamlWalker) describeBlock(s *scalar, lead string) {
+	headerEnd := strings.IndexAny(lead, "\r\n")
+	s.comment = w.restore(strings.TrimLeft(lead[1:headerEnd], "+-123456789"))
+	if lead[0] == '>' {
+		s.style = foldedBlock
+		return
+	}
+	s.style, s.lineBreak = literalBlock, "\n"
+	if strings.HasPrefix(lead[headerEnd:], "\r\n") {
+		s.lineBreak = "\r\n"
+	}
+	// The indentation is the part of this line that the parser left out.
+	line, meant := lead[lineStart(lead):], string(s.meant[0])
+	s.lineBreak += line[:len(line)-len(meant[lineStart(meant):])]
+}
+
+// cursor turns the parser's positions into offsets. It only moves forward, so
+// that many scalars on one line cost no more than one.
+type cursor struct {
+	text                 string
+	offset, line, column int
+}
+
+func (c *cursor) seek(line, column int) int {
+	for c.line < line {
+		c.offset += strings.IndexAny(c.text[c.offset:], "\r\n") + 1
+		if strings.HasPrefix(c.text[c.offset-1:], "\r\n") {
+			c.offset++
+		}
+		c.line, c.column = c.line+1, 1
+	}
+	for ; c.column < column; c.column++ {
+		_, size := utf8.DecodeRuneInString(c.text[c.offset:])
+		c.offset += size
+	}
+	return c.offset
+}
