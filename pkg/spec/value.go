@@ -1,0 +1,200 @@
+package spec
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// value is an attribute or a part of one, with its place. Its readers record a
+// fault and return a zero result, so that one pass finds every fault. Reading
+// an absent value gives a zero result and no fault.
+type value struct {
+	*parser
+	node *yaml.Node
+	at   Place
+	// private is set inside a composed file, where a stray word may be part of a value or template.
+	private bool
+}
+
+func (v value) absent() bool { return v.node == nil }
+
+func (v value) refuse(format string, args ...any) {
+	v.faults.Addf(v.at, fault.Invalid, format, args...)
+}
+
+func (v value) child(step string, n *yaml.Node) value {
+	v.at.Field += step
+	v.at.Line = n.Line
+	v.node = resolve(n)
+	return v
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// is reports whether the value is present and of the kind.
+func (v value) is(kind yaml.Kind, want string) bool {
+	switch {
+	case v.absent():
+	case v.node.Tag == "!!null" && kind == yaml.ScalarNode:
+		v.refuse("has no value; give one, in quotes if YAML would read it as null")
+	case v.node.Tag == "!!null":
+		v.refuse("has no value; give %s, or remove it", want)
+	case v.node.Kind != kind:
+		v.refuse("must be %s", want)
+	default:
+		return true
+	}
+	return false
+}
+
+// literal returns a scalar as it was spelt.
+func (v value) literal() (string, bool) {
+	if !v.is(yaml.ScalarNode, "a single value; quote text that starts with a bracket or holds a colon") {
+		return "", false
+	}
+	return v.node.Value, true
+}
+
+// text returns a scalar that is not blank.
+func (v value) text() (string, bool) {
+	text, ok := v.literal()
+	if ok && strings.TrimSpace(text) == "" {
+		v.refuse("is empty; give it a value")
+		return "", false
+	}
+	return text, ok
+}
+
+// list returns the entries of a list that is not empty.
+func (v value) list() []value {
+	if !v.is(yaml.SequenceNode, `a list, each entry starting with "- "`) {
+		return nil
+	}
+	if len(v.node.Content) == 0 {
+		v.refuse("is an empty list; list at least one entry, or remove it")
+	}
+	entries := make([]value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		entries[i] = v.child("["+strconv.Itoa(i)+"]", n)
+	}
+	return entries
+}
+
+// mapping is a value with named fields.
+type mapping struct {
+	value
+	fields map[string]value
+	// faulty is set once the mapping's own shape is refused. A field that it
+	// lacks is then most likely the misspelt one, and not a second fault.
+	faulty bool
+}
+
+// mapping reads a value that may have the given fields and no others.
+func (v value) mapping(names ...string) mapping {
+	m := mapping{value: v, fields: map[string]value{}}
+	before := v.faults.Len()
+	m.merge(v, names)
+	m.faulty = v.absent() || v.faults.Len() > before
+	return m
+}
+
+// merge adds the fields of v that m lacks: its own, then those under YAML's merge key.
+func (m *mapping) merge(v value, names []string) {
+	if v.absent() {
+		return
+	}
+	if v.node.Kind != yaml.MappingNode {
+		v.is(yaml.MappingNode, "a mapping with fields from: "+strings.Join(names, ", "))
+		return
+	}
+	var seen []string
+	var merged []*yaml.Node
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key, content := resolve(pair[0]), resolve(pair[1])
+		here := v.child("", pair[0])
+		switch {
+		case key.Tag != "!!merge" && !slices.Contains(names, key.Value):
+			here.refuseUnknown("field", key.Value, names)
+			continue
+		case slices.Contains(seen, key.Value):
+			here.refuse("has the field %q twice; keep one", key.Value)
+			continue
+		case key.Tag == "!!merge" && content.Kind == yaml.SequenceNode:
+			merged = content.Content
+		case key.Tag == "!!merge":
+			merged = pair[1:]
+		case !m.has(key.Value):
+			field := here.child("."+key.Value, pair[0])
+			field.node = content
+			m.fields[key.Value] = field
+		}
+		seen = append(seen, key.Value)
+	}
+	for _, n := range merged {
+		m.merge(v.child("", n), names)
+	}
+}
+
+func (v value) refuseUnknown(what, word string, known []string) {
+	hint := ""
+	if !v.faults.full() {
+		hint = Suggest(word, slices.Values(known))
+	}
+	switch {
+	case hint != "":
+		v.refuse("unknown %s %.80q%s", what, word, hint)
+	case v.private:
+		v.refuse("unknown %s; check the quotes and indentation, or use %s", what, oneOf(known))
+	default:
+		v.refuse("unknown %s %.80q; use %s", what, word, oneOf(known))
+	}
+}
+
+func (m mapping) has(name string) bool { return !m.fields[name].absent() }
+
+func (m mapping) get(name string) value {
+	if m.has(name) {
+		return m.fields[name]
+	}
+	return value{parser: m.parser, at: m.at}
+}
+
+// need returns a field that must be present.
+func (m mapping) need(name string) value {
+	if !m.has(name) && !m.faulty {
+		m.refuse("needs the field %q", name)
+	}
+	return m.get(name)
+}
+
+// choose returns the one field that is present out of several, or "".
+func (m mapping) choose(names ...string) (string, value) {
+	present := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !m.has(name) })
+	switch {
+	case len(present) == 1:
+		return present[0], m.get(present[0])
+	case len(present) > 1:
+		m.get(present[1]).refuse("cannot be used together with %s; keep one", present[0])
+	case !m.faulty:
+		m.refuse("needs one of %s", oneOf(names))
+	}
+	return "", m.get("")
+}
+
+func oneOf(words []string) string {
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}
