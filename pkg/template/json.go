@@ -23,8 +23,11 @@ func locateJSON(k *skeleton) error {
 	})
 	// Unmarshal also bounds the depth of the walk. Its message quotes the text.
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(k.body), new(json.RawMessage))); ok {
-		return k.invalid(k.sourceOffset(int(bad.Offset)-1), "the template is not valid JSON; a placeholder is a whole value or stands "+
-			"inside a quoted string, and anything else needs syntax: text", "")
+		problem := "the template is not valid JSON; a placeholder is a whole value or stands inside a quoted string, and anything else needs syntax: text"
+		if strings.Contains(bad.Error(), "max depth") {
+			problem = "the template exceeds the depth that a JSON parser accepts; nest it less"
+		}
+		return k.invalid(k.sourceOffset(int(bad.Offset)-1), problem, "")
 	}
 	w := jsonWalker{k, json.NewDecoder(strings.NewReader(k.body))}
 	w.decoder.UseNumber()

@@ -1,5 +1,7 @@
 package template
 
+import "crypto/sha256"
+
 // maxYAMLKeyBytes is how far a YAML parser looks for the colon after a key.
 const maxYAMLKeyBytes = 1024
 
@@ -25,16 +27,17 @@ func newKeySet(fixed []string, variable []variableKey) keySet {
 
 // checkKeys refuses values that would make one key hide another, or cease to be a key.
 func (t *Template) checkKeys(set keySet, vals values, m *meter) error {
-	seen := make(map[string]bool, len(set.variable))
+	seen := make(map[[sha256.Size]byte]bool, len(set.variable))
 	for _, key := range set.variable {
 		name, err := m.scratch(func(w *writer) { key.writeMeaning(w, vals, (*writer).bytes) })
 		if err != nil {
 			return err
 		}
-		if set.fixed[string(name)] || seen[string(name)] {
+		digest := sha256.Sum256(name) // A copy would be memory that nobody approved.
+		if set.fixed[string(name)] || seen[digest] {
 			return t.refuse(key.holes[0], "makes this key equal to another key of the same mapping; change the value or the key")
 		}
-		seen[string(name)] = true
+		seen[digest] = true
 
 		var spelt writer
 		key.write(&spelt, vals)

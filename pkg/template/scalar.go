@@ -1,9 +1,6 @@
 package template
 
-import (
-	"bytes"
-	"strings"
-)
+import "bytes"
 
 // value is an evaluated expression, with what decides the styles that it fits.
 type value struct {
@@ -114,6 +111,3 @@ func (s *scalar) fits(vals values) bool {
 }
 
 func isBlank(b []byte) bool { return len(bytes.TrimLeft(b, whitespace)) == 0 }
-
-// lineStart returns the offset of the line that text ends in.
-func lineStart(text string) int { return strings.LastIndexAny(text, "\r\n") + 1 }

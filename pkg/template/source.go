@@ -41,5 +41,5 @@ func (s *source) refuse(p *placeholder, predicate string) error {
 	if s.confidential {
 		return s.invalid(p.offset, "the variable "+predicate, "")
 	}
-	return s.invalid(p.offset, fmt.Sprintf("variable %q %s", p.name, predicate), "")
+	return s.invalid(p.offset, fmt.Sprintf("variable %.256q %s", p.name, predicate), "")
 }

@@ -151,7 +151,7 @@ func (t *Template) evaluate(p *placeholder, vars Vars, m *meter) (value, error) 
 		}
 		write, err := f.apply(data)
 		if err != nil {
-			return value{}, t.invalid(p.offset, "a filter cannot take its value", fmt.Sprintf("%s: variable %q %v", f.name, p.name, err))
+			return value{}, t.invalid(p.offset, "a filter cannot take its value", fmt.Sprintf("%s: variable %.256q %v", f.name, p.name, err))
 		}
 		if data, err = m.scratch(write); err != nil {
 			return value{}, err

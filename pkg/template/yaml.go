@@ -13,9 +13,13 @@ import (
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-// maxYAMLIndicators bounds the parser's memory, which is some hundreds of bytes
-// for each entry that an indicator can start.
-const maxYAMLIndicators = 150_000
+const (
+	// maxYAMLIndicators bounds the parser's memory, which is some hundreds of
+	// bytes for each entry that an indicator can start.
+	maxYAMLIndicators = 150_000
+	// maxTagDirectiveBytes bounds the prefixes that the parser copies into every tag.
+	maxTagDirectiveBytes = 128
+)
 
 var (
 	yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2`)
@@ -40,8 +44,8 @@ func locateYAML(k *skeleton) error {
 	for _, i := range fragments {
 		k.placeVerbatim(i)
 	}
-	if countIndicators(k.body) > maxYAMLIndicators {
-		return fault.Errorf(fault.Limit, "the template has more than the limit of %d YAML indicators, such as commas and colons; split it, or set syntax to text", maxYAMLIndicators)
+	if err := checkYAMLCost(k.body); err != nil {
+		return err
 	}
 
 	body := k.body
@@ -74,24 +78,36 @@ func (k *skeleton) checkYAMLCharacters() error {
 }
 
 func (k *skeleton) aloneOnLine(i int) bool {
-	before, after := strings.TrimRight(k.literals[i], " "), strings.TrimLeft(k.literals[i+1], blanks)
-	return (before == "" && i == 0 || before != "" && isWhitespace(before[len(before)-1]) && !strings.HasSuffix(before, "\t")) &&
-		(after == "" && i == len(k.holes)-1 || after != "" && isWhitespace(after[0]))
+	before, after := k.literals[i], k.literals[i+1]
+	left, right := lastLine(before), firstLine(after)
+	return (len(left) < len(before) || i == 0) && strings.Trim(left, " ") == "" &&
+		(len(right) < len(after) || i == len(k.holes)-1) && strings.Trim(right, blanks) == ""
 }
 
-func countIndicators(text string) int {
-	n := 0
+// checkYAMLCost refuses text that the parser could need much memory for.
+func checkYAMLCost(text string) error {
+	indicators, directives := 0, 0
 	for i := range len(text) {
 		switch text[i] {
 		case ',', '[', '{', '#':
-			n++
+			indicators++
 		case ':', '-', '?':
 			if i+1 == len(text) || isWhitespace(text[i+1]) {
-				n++
+				indicators++
+			}
+		case '%':
+			if strings.HasPrefix(text[i:], "%TAG") && (i == 0 || text[i-1] == '\n' || text[i-1] == '\r') {
+				directives += len(firstLine(text[i:]))
 			}
 		}
 	}
-	return n
+	switch {
+	case indicators > maxYAMLIndicators:
+		return fault.Errorf(fault.Limit, "the template has more than the limit of %d YAML indicators, such as commas and colons; split it, or set syntax to text", maxYAMLIndicators)
+	case directives > maxTagDirectiveBytes:
+		return fault.Errorf(fault.Limit, "the template has more than the limit of %d bytes of YAML tag directives; write the tags out", maxTagDirectiveBytes)
+	}
+	return nil
 }
 
 // yamlSyntaxError rewords the library's error, which can quote an alias and

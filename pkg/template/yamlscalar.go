@@ -113,7 +113,7 @@ func (w *yamlWalker) scalarEnd(n *yaml.Node, s *scalar, at int) int {
 	// Parsers take a tab on an otherwise empty line only as part of such a scalar.
 	space := w.body[at : len(w.body)-len(strings.TrimLeft(w.body[at:], whitespace))]
 	if at+len(space) < len(w.body) {
-		space = space[:lineStart(space)]
+		space = strings.TrimRight(space, blanks)
 	}
 	if tab := strings.LastIndexByte(space, '\t'); tab >= 0 && strings.ContainsAny(space[:tab], "\r\n") {
 		at += tab + 1
@@ -135,20 +135,28 @@ func closingQuote(text string, at int, quote byte, escape string) int {
 
 // describeBlock completes a block scalar from its text up to the first stand-in.
 func (w *yamlWalker) describeBlock(s *scalar, lead string) {
-	headerEnd := strings.IndexAny(lead, "\r\n")
-	s.comment = w.restore(strings.TrimLeft(lead[1:headerEnd], "+-123456789"))
+	header := firstLine(lead)
+	s.comment = w.restore(strings.TrimLeft(header[1:], "+-123456789"))
 	if lead[0] == '>' {
 		s.style = foldedBlock
 		return
 	}
 	s.style, s.lineBreak = literalBlock, "\n"
-	if strings.HasPrefix(lead[headerEnd:], "\r\n") {
+	if strings.HasPrefix(lead[len(header):], "\r\n") {
 		s.lineBreak = "\r\n"
 	}
 	// The indentation is the part of this line that the parser left out.
-	line, meant := lead[lineStart(lead):], string(s.meant[0])
-	s.lineBreak += line[:len(line)-len(meant[lineStart(meant):])]
+	s.lineBreak += strings.TrimSuffix(lastLine(lead), lastLine(string(s.meant[0])))
 }
+
+func firstLine(text string) string {
+	if end := strings.IndexAny(text, "\r\n"); end >= 0 {
+		return text[:end]
+	}
+	return text
+}
+
+func lastLine(text string) string { return text[strings.LastIndexAny(text, "\r\n")+1:] }
 
 // cursor turns the parser's positions into offsets. It only moves forward, so
 // that many scalars on one line cost no more than one.
