@@ -1,0 +1,136 @@
+//go:build linux
+
+// Command keymount-driver is Keymount's CSI node driver.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/keymount/keymount/pkg/budget"
+	"github.com/keymount/keymount/pkg/driver"
+	"github.com/keymount/keymount/pkg/kube"
+	"github.com/keymount/keymount/pkg/metrics"
+	"github.com/keymount/keymount/pkg/record"
+	"github.com/keymount/keymount/pkg/source"
+	"github.com/keymount/keymount/pkg/status"
+	"github.com/keymount/keymount/pkg/tmpfs"
+	"github.com/keymount/keymount/pkg/volume"
+)
+
+// version is set by the linker.
+var version = "devel"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
+	err := run(ctx)
+	stop()
+	klog.Flush()
+	if err != nil && !errors.Is(err, context.Canceled) {
+		fmt.Fprintln(os.Stderr, "keymount-driver:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	o, err := parseOptions(os.Args[1:])
+	if err != nil {
+		return err
+	}
+	if o.printVersion {
+		_, err := fmt.Fprintln(os.Stdout, version)
+		return err
+	}
+	config, err := o.credentials.Config()
+	if err != nil {
+		return err
+	}
+	config.UserAgent = "keymount-driver/" + version
+
+	// Nothing is open to others before it gets its mode, and no core dump can
+	// put a Secret on disk.
+	unix.Umask(0o077)
+	if err := unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}); err != nil {
+		return fmt.Errorf("disable core dumps: %w", err)
+	}
+	unlock, err := lockDir(ctx, o.pluginDir())
+	if err != nil {
+		return err
+	}
+	defer unlock() //nolint:errcheck // Exiting releases the lock too.
+
+	klog.InfoS("Starting", "version", version, "node", o.node, "trustedNamespaces", o.trustedNamespaces)
+	volumes, err := startVolumes(ctx, o, config)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		volumes.Stop(ctx)
+	}()
+	return serve(ctx, o, volumes)
+}
+
+// startVolumes returns a manager that has taken over the node's volumes.
+func startVolumes(ctx context.Context, o *options, config *rest.Config) (*volume.Manager, error) {
+	mounter, err := tmpfs.NewMounter(o.driverName, o.seLinuxContext)
+	if err != nil {
+		return nil, fmt.Errorf("--selinux-context: %w", err)
+	}
+	instruments := metrics.New()
+	client, err := kube.NewClient(config, instruments.APIRequests)
+	if err != nil {
+		return nil, err
+	}
+	// No workload may read the records, so they get no container's context.
+	records, err := record.Open(filepath.Join(o.pluginDir(), "state"), mounter.WithoutContext())
+	if err != nil {
+		return nil, err
+	}
+	memory := budget.New(o.budget.Value())
+	volumes := volume.NewManager(volume.Config{
+		Node:              o.node,
+		TrustedNamespaces: o.trustedNamespaces,
+		Mounter:           mounter,
+		Records:           records,
+		Objects:           source.NewCache(client, memory, instruments.Watches),
+		Pods:              source.NewPods(client, o.node),
+		Events:            kube.NewEvents(client, o.driverName, o.node),
+		Budget:            memory,
+		Metrics:           instruments,
+	})
+	go volumes.Pods.Run(ctx)
+	go volumes.Events.Run(ctx)
+	return volumes, volumes.Recover(ctx, filepath.Join(o.kubeletDir, "pods"))
+}
+
+func serve(ctx context.Context, o *options, volumes *volume.Manager) error {
+	d := driver.New(driver.Config{
+		Name: o.driverName, Version: version, Node: o.node,
+		Socket: o.socket, RegistrationSocket: o.registrationSocket(),
+		Volumes: volumes, Metrics: volumes.Metrics,
+	})
+	stateMounted := func(context.Context) error { return volumes.Records.Check() }
+	if err := serveHTTP(ctx, o.httpAddress, map[string]http.Handler{
+		"/healthz": probe(d.Healthy, stateMounted),
+		"/readyz":  probe(d.Healthy, stateMounted, d.Accepted),
+		"/metrics": volumes.Metrics.Handler(volumes.Report, volumes.Budget),
+	}); err != nil {
+		return fmt.Errorf("--http-address: %w", err)
+	}
+	if err := serveHTTP(ctx, o.statusAddress, map[string]http.Handler{status.Path: statusHandler(volumes.Report)}); err != nil {
+		return fmt.Errorf("--status-address: %w", err)
+	}
+	return d.Run(ctx)
+}

@@ -1,0 +1,128 @@
+package source
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/keymount/keymount/pkg/budget"
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// entry is one object as one identity sees it. Its watch loop only proposes
+// versions; its check loop alone hands them to subscribers, one check at a
+// time, which is why files never go backwards.
+type entry struct {
+	key
+	cache *Cache
+	claim *budget.Claim
+	stop  context.CancelFunc
+
+	// asked starts a check even during an outage; proposed does not.
+	asked, proposed signal
+	rewatch         signal
+
+	mu            sync.Mutex
+	subscriptions map[*Subscription]struct{}
+	waiters       []waiter
+	// latest is the newest version seen. Subscribers may not be cleared for it.
+	latest             *Object
+	checkErr, watchErr error
+	// The largest response and the largest object so far.
+	wireBytes, objectBytes int64
+}
+
+// waiter is a new pod's Confirm.
+type waiter struct {
+	subscription *Subscription
+	answer       chan<- error
+}
+
+// signal wakes a loop. Any number raised while it is busy count as one.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
+func newEntry(c *Cache, k key) *entry {
+	ctx, stop := context.WithCancel(context.Background())
+	e := &entry{
+		key: k, cache: c, claim: c.budget.Claim(k.identity.Namespace), stop: stop,
+		asked: make(signal, 1), proposed: make(signal, 1), rewatch: make(signal, 1),
+		subscriptions: map[*Subscription]struct{}{},
+	}
+	go e.checkLoop(ctx)
+	return e
+}
+
+// entryBytes is about what an entry's goroutines and open stream cost.
+const entryBytes = 64 << 10
+
+// reserve claims memory for a response and an object of these sizes: twice
+// each, for a buffer that grows by doubling and for the next version. It never
+// falls below what the held object needs, so an update of that size always fits.
+func (e *entry) reserve(wire, object int64) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wire, object = max(wire, e.wireBytes), max(object, e.objectBytes)
+	if err := e.claim.Grow(entryBytes + 2*wire + 2*object); err != nil {
+		// Give back what the refused response had claimed so far.
+		e.wireBytes = min(e.wireBytes, e.objectBytes)
+		e.claim.Set(2*e.wireBytes + 2*e.objectBytes)
+		return fault.Errorf(fault.Limit, "cannot hold %s: %w", e.ref, err)
+	}
+	e.wireBytes, e.objectBytes = wire, object
+	return nil
+}
+
+// any reports whether some subscription satisfies test.
+func (e *entry) any(test func(*Subscription) bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for s := range e.subscriptions {
+		if test(s) {
+			return true
+		}
+	}
+	return false
+}
+
+// setErr stores the check's or the watch's error, and reports whether its
+// reason changed, in which case it tells the subscribers.
+func (e *entry) setErr(field *error, err error) bool {
+	e.mu.Lock()
+	changed := (*field == nil) != (err == nil) || fault.ReasonOf(*field) != fault.ReasonOf(err)
+	*field = err
+	e.mu.Unlock()
+	if changed {
+		e.notify(time.Now(), func(*Subscription) bool { return true })
+	}
+	return changed
+}
+
+// notify calls Notify for each running subscription that pick, called under the
+// lock, selects.
+func (e *entry) notify(since time.Time, pick func(*Subscription) bool) {
+	var picked []*Subscriber
+	e.mu.Lock()
+	for s := range e.subscriptions {
+		if s.running && pick(s) {
+			picked = append(picked, s.subscriber)
+		}
+	}
+	e.mu.Unlock()
+	for _, subscriber := range picked {
+		subscriber.Notify(since)
+	}
+}

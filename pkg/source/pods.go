@@ -1,0 +1,185 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/kube"
+	"github.com/keymount/keymount/pkg/render"
+)
+
+// Pod is a pod trimmed to what volumes use. The pointer changes only when that
+// does, so a change of status is no change. The zero value is no pod.
+type Pod struct {
+	*corev1.Pod
+	version string
+}
+
+// PodRef is what kubelet says about a volume's pod.
+type PodRef struct {
+	Namespace, Name string
+	UID             types.UID
+	ServiceAccount  string
+}
+
+// Pods holds the pods of this node.
+type Pods struct {
+	client *kube.Client
+	node   string
+
+	mu        sync.Mutex
+	byUID     map[types.UID]Pod
+	followers map[types.UID]map[*Subscriber]struct{}
+	listed    bool
+}
+
+// NewPods returns a cache that is empty until Run fills it.
+func NewPods(client *kube.Client, node string) *Pods {
+	return &Pods{client: client, node: node, byUID: map[types.UID]Pod{}, followers: map[types.UID]map[*Subscriber]struct{}{}}
+}
+
+// Run keeps the cache current until ctx ends.
+func (p *Pods) Run(ctx context.Context) {
+	cache.NewReflectorWithOptions(p.client.PodsOn(p.node), &corev1.Pod{}, podStore{p}, cache.ReflectorOptions{
+		Name:    "pods",
+		Backoff: &wait.Backoff{Duration: outageRetry / 2, Factor: 2, Cap: 2 * outageRetry, Steps: math.MaxInt32, Jitter: 1},
+	}).RunWithContext(ctx)
+}
+
+// Verify returns the pod, if it exists on this node exactly as described.
+func (p *Pods) Verify(ctx context.Context, ref PodRef) (Pod, error) {
+	pod, _ := p.Latest(ref.UID, Pod{})
+	if pod.Pod == nil {
+		obj, err := p.client.GetPod(ctx, ref.Namespace, ref.Name)
+		if err != nil && kube.ReasonOf(err) != fault.Missing {
+			return Pod{}, fault.Errorf(fault.Unavailable, "the driver cannot read pod \"%s/%s\" from the API server: %w", ref.Namespace, ref.Name, err)
+		}
+		if read, ok := obj.(*corev1.Pod); ok {
+			pod = Pod{render.TrimPod(read), read.ResourceVersion}
+		}
+	}
+	if pod.Pod == nil || pod.Spec.NodeName != p.node ||
+		(PodRef{pod.Namespace, pod.Name, pod.UID, pod.Spec.ServiceAccountName}) != ref {
+		return Pod{}, fault.Errorf(fault.UnknownPod, "node %q has no pod \"%s/%s\" with UID %q and ServiceAccount %q: "+
+			"check the driver's --node-name; static pods are not supported", p.node, ref.Namespace, ref.Name, ref.UID, ref.ServiceAccount)
+	}
+	return pod, nil
+}
+
+// Latest returns the newer of held and the cached pod, and whether the cache
+// has been filled.
+func (p *Pods) Latest(uid types.UID, held Pod) (pod Pod, listed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if cached, ok := p.byUID[uid]; ok && !older(cached.version, held.version) {
+		return cached.sharing(held), p.listed
+	}
+	return held, p.listed
+}
+
+// sharing returns p with other's pointer, if they differ only in version.
+func (p Pod) sharing(other Pod) Pod {
+	if reflect.DeepEqual(p.Pod, other.Pod) {
+		p.Pod = other.Pod
+	}
+	return p
+}
+
+// Follow notifies the subscriber of changes to a pod until stop is called.
+func (p *Pods) Follow(uid types.UID, subscriber *Subscriber) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.followers[uid] == nil {
+		p.followers[uid] = map[*Subscriber]struct{}{}
+	}
+	p.followers[uid][subscriber] = struct{}{}
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if delete(p.followers[uid], subscriber); len(p.followers[uid]) == 0 {
+			delete(p.followers, uid)
+		}
+	}
+}
+
+// podStore is the Reflector's side of Pods.
+type podStore struct{ *Pods }
+
+func (s podStore) Add(obj any) error { return s.Update(obj) }
+
+func (s podStore) Update(obj any) error {
+	full, ok := obj.(*corev1.Pod)
+	if !ok {
+		return fmt.Errorf("expected a pod, got a %T", obj)
+	}
+	pod := Pod{render.TrimPod(full), full.ResourceVersion}
+	s.mu.Lock()
+	held := s.byUID[pod.UID]
+	pod = pod.sharing(held)
+	s.byUID[pod.UID] = pod
+	s.mu.Unlock()
+	if pod.Pod != held.Pod {
+		s.notify(pod.UID)
+	}
+	return nil
+}
+
+func (s podStore) Delete(obj any) error {
+	if pod, ok := obj.(*corev1.Pod); ok {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.byUID, pod.UID)
+	}
+	return nil
+}
+
+func (s podStore) Replace(objs []any, _ string) error {
+	present := make(map[types.UID]bool, len(objs))
+	for _, obj := range objs {
+		if err := s.Update(obj); err != nil {
+			return err
+		}
+		present[obj.(*corev1.Pod).UID] = true //nolint:forcetypeassert // Update checked.
+	}
+	var orphans []types.UID
+	s.mu.Lock()
+	s.listed = true
+	for uid := range s.byUID {
+		if !present[uid] {
+			delete(s.byUID, uid)
+		}
+	}
+	for uid := range s.followers {
+		if !present[uid] {
+			orphans = append(orphans, uid)
+		}
+	}
+	s.mu.Unlock()
+	for _, uid := range orphans {
+		s.notify(uid)
+	}
+	return nil
+}
+
+func (podStore) Resync() error { return nil }
+
+func (s podStore) notify(uid types.UID) {
+	s.mu.Lock()
+	followers := slices.Collect(maps.Keys(s.followers[uid]))
+	s.mu.Unlock()
+	for _, follower := range followers {
+		follower.Notify(time.Now())
+	}
+}

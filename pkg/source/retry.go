@@ -1,0 +1,94 @@
+package source
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// Each wait is one to two times its figure, so that nodes do not move in step.
+const (
+	firstRetry  = 50 * time.Millisecond
+	outageRetry = 500 * time.Millisecond
+	// refusedRetry is for what waiting is unlikely to cure, such as a 403.
+	refusedRetry = 12 * time.Second
+
+	// backgroundRequests bounds how many requests that no pod waits for are
+	// opened at once. Each could otherwise dial a connection of its own.
+	backgroundRequests = 32
+)
+
+// pacer keeps a node gentle on an API server in trouble: however many objects
+// it follows, about one retry a second goes out until one is answered. A new
+// pod's requests are never held back.
+type pacer struct {
+	answers atomic.Uint64
+	slots   chan struct{}
+
+	mu        sync.Mutex
+	nextProbe time.Time
+}
+
+func newPacer() *pacer {
+	return &pacer{slots: make(chan struct{}, backgroundRequests)}
+}
+
+// background waits for a slot, and returns the function that frees it.
+func (p *pacer) background() (done func()) {
+	p.slots <- struct{}{}
+	return func() { <-p.slots }
+}
+
+func (p *pacer) mayProbe() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if now.Before(p.nextProbe) {
+		return false
+	}
+	p.nextProbe = now.Add(wait.Jitter(outageRetry, 1))
+	return true
+}
+
+// retry is one loop's back-off.
+type retry struct {
+	pacer *pacer
+	delay time.Duration
+}
+
+func (r *retry) reset() { r.delay = 0 }
+
+// wait returns when it is time to try again after err, which is nil for a
+// watch that ended early, or when a signal is raised. It returns false once ctx ends.
+func (r *retry) wait(ctx context.Context, err error, first, second signal) bool {
+	r.delay = min(max(2*r.delay, firstRetry), outageRetry)
+	delay := r.delay
+	outage := fault.ReasonOf(err) == fault.Unavailable
+	if seconds, asked := apierrors.SuggestsClientDelay(err); outage && asked {
+		delay = max(delay, min(time.Duration(seconds)*time.Second, refusedRetry))
+	} else if !outage && err != nil {
+		delay = refusedRetry
+	}
+	answers := r.pacer.answers.Load()
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-first:
+			return true
+		case <-second:
+			return true
+		case <-time.After(wait.Jitter(delay, 1)):
+		}
+		if !outage || r.pacer.answers.Load() != answers || r.pacer.mayProbe() {
+			return true
+		}
+		delay = outageRetry
+	}
+}

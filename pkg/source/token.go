@@ -1,0 +1,69 @@
+package source
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/kube"
+)
+
+// Token holds one pod's ServiceAccount token. The zero value holds none.
+type Token struct {
+	current atomic.Pointer[credential]
+}
+
+type credential struct {
+	value    string
+	received time.Time
+	rejected atomic.Bool
+}
+
+// Set stores the token that kubelet sent at a given time. A token that the API
+// server rejected is not used again until kubelet sends one anew, since each
+// 401 makes the server retire the connection that all pods share.
+func (t *Token) Set(value string, received time.Time) {
+	if value != "" {
+		t.current.Store(&credential{value: value, received: received})
+	}
+}
+
+func (t *Token) usable() *credential {
+	if c := t.current.Load(); c != nil && !c.rejected.Load() {
+		return c
+	}
+	return nil
+}
+
+func needsToken(err error) bool { return fault.Has(err, fault.Unauthorized) }
+
+// asIdentity makes a request as the entry's identity. Any of its pods' tokens
+// will do, so an entry outlives the pod that started it. The one that kubelet
+// sent last is tried first, as the likeliest to belong to a living pod.
+func (e *entry) asIdentity(request func(kube.Caller) error) error {
+	if e.identity.Driver {
+		return request(kube.AsDriver())
+	}
+	for {
+		c := e.newestCredential()
+		if c == nil {
+			return e.noToken()
+		}
+		err := request(kube.AsToken(c.value))
+		if err == nil || kube.ReasonOf(err) != fault.Unauthorized {
+			return err
+		}
+		c.rejected.Store(true)
+	}
+}
+
+func (e *entry) newestCredential() (newest *credential) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for s := range e.subscriptions {
+		if c := s.subscriber.Token.usable(); c != nil && (newest == nil || c.received.After(newest.received)) {
+			newest = c
+		}
+	}
+	return newest
+}
