@@ -19,7 +19,7 @@ func lockDir(ctx context.Context, path string) (unlock func() error, err error) 
 	if err := os.MkdirAll(path, 0o750); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(path) //nolint:gosec // The operator's own flag.
+	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

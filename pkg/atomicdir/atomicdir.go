@@ -186,7 +186,7 @@ func (d *Dir) sweep(root int) error {
 
 // read learns what the directory holds, and clears what a crash left behind.
 func (d *Dir) read(root int) error {
-	all, err := scan(root)
+	all, err := scan(root, ".")
 	if err != nil {
 		return err
 	}

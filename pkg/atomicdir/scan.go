@@ -11,37 +11,16 @@ import (
 	"github.com/keymount/keymount/pkg/tree"
 )
 
-// scan reads the directory open at dir, with everything below it.
-func scan(dir int) (*node, error) {
-	var st unix.Stat_t
-	if err := unix.Fstat(dir, &st); err != nil {
-		return nil, fmt.Errorf("stat directory: %w", err)
-	}
-	n := newDir(permOf(&st))
-	names, err := list(dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		if n.children[name], err = scanEntry(dir, name); err != nil {
-			return nil, fmt.Errorf("read %q: %w", name, err)
-		}
-	}
-	return n, nil
-}
-
-func scanEntry(dir int, name string) (n *node, err error) {
+// scan reads an entry of dir, with everything below it.
+func scan(dir int, name string) (*node, error) {
 	var st unix.Stat_t
 	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return nil, err
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
-		err = inDir(dir, name, func(fd int) (err error) {
-			n, err = scan(fd)
-			return err
-		})
-		return n, err
+		n := newDir(permOf(&st))
+		return n, inDir(dir, name, func(fd int) error { return scanChildren(fd, n) })
 	case unix.S_IFLNK:
 		target := make([]byte, st.Size)
 		if _, err := unix.Readlinkat(dir, name, target); err != nil {
@@ -49,7 +28,7 @@ func scanEntry(dir int, name string) (n *node, err error) {
 		}
 		return linkTo(string(target)), nil
 	case unix.S_IFREG:
-		n = &node{kind: kindFile, perm: permOf(&st), data: make([]byte, st.Size)}
+		n := &node{kind: kindFile, perm: permOf(&st), data: make([]byte, st.Size)}
 		return n, withFile(dir, name, unix.O_RDONLY, func(fd int) error {
 			// A short read of a tmpfs file would only cost a needless rewrite.
 			count, err := unix.Read(fd, n.data)
@@ -59,6 +38,19 @@ func scanEntry(dir int, name string) (n *node, err error) {
 	default:
 		return &node{kind: kindOther}, nil
 	}
+}
+
+func scanChildren(dir int, n *node) error {
+	names, err := list(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if n.children[name], err = scan(dir, name); err != nil {
+			return fmt.Errorf("read %q: %w", name, err)
+		}
+	}
+	return nil
 }
 
 func permOf(st *unix.Stat_t) tree.Perm {

@@ -109,7 +109,7 @@ func load(path string, entry os.DirEntry) (*Volume, error) {
 	if !entry.Type().IsRegular() {
 		return nil, errors.New("it is not a regular file")
 	}
-	data, err := os.ReadFile(path) //nolint:gosec // The store's own directory.
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (e *entry) findCurrent(ctx context.Context, candidate *Object, needed bool,
 	case latest.Version == head.Version:
 		return latest, nil
 	case !needed && latest != candidate && older(head.Version, latest.Version):
-		return nil, nil //nolint:nilnil // The check that the watch asked for comes next.
+		return nil, nil // The check that the watch asked for comes next.
 	default:
 		return e.fetch(ctx)
 	}

@@ -151,7 +151,7 @@ func (s podStore) Replace(objs []any, _ string) error {
 		if err := s.Update(obj); err != nil {
 			return err
 		}
-		present[obj.(*corev1.Pod).UID] = true //nolint:forcetypeassert // Update checked.
+		present[obj.(*corev1.Pod).UID] = true // Update checked.
 	}
 	var orphans []types.UID
 	s.mu.Lock()

@@ -116,7 +116,7 @@ func (m *Mounter) Table() (*Table, error) {
 	}
 	t := &Table{m, make(map[uint64][]string, len(mounts))}
 	for _, info := range mounts {
-		device := unix.Mkdev(uint32(info.Major), uint32(info.Minor)) //nolint:gosec // The kernel's own numbers.
+		device := unix.Mkdev(uint32(info.Major), uint32(info.Minor))
 		t.paths[device] = append(t.paths[device], info.Mountpoint)
 	}
 	return t, nil
@@ -177,7 +177,7 @@ func (m *Mount) With(use func(root int) error) error {
 	} else if err != nil {
 		return &os.PathError{Op: "open", Path: m.path, Err: err}
 	}
-	defer unix.Close(root) //nolint:errcheck // Closing a directory loses nothing.
+	defer unix.Close(root)
 	var st unix.Stat_t
 	if err := unix.Fstat(root, &st); err != nil {
 		return &os.PathError{Op: "stat", Path: m.path, Err: err}
@@ -200,7 +200,6 @@ func UsageOf(root int) (Usage, error) {
 	if err := unix.Fstatfs(root, &st); err != nil {
 		return Usage{}, fmt.Errorf("statfs: %w", err)
 	}
-	//nolint:gosec // Sizes of memory fit in 63 bits.
 	return Usage{
 		Size: int64(st.Blocks) * st.Bsize, Used: int64(st.Blocks-st.Bfree) * st.Bsize,
 		Inodes: int64(st.Files), InodesUsed: int64(st.Files - st.Ffree),

@@ -66,7 +66,7 @@ func (m *Manager) Publish(ctx context.Context, req Request) error {
 func (m *Manager) completeMount(mount *tmpfs.Mount, err error) (*tmpfs.Mount, error) {
 	switch {
 	case errors.Is(err, tmpfs.ErrNotMounted):
-		return nil, nil //nolint:nilnil // No mount is the usual case.
+		return nil, nil
 	case errors.Is(err, tmpfs.ErrForeign):
 		return nil, fault.Errorf(fault.Conflict, "%w", err)
 	case err != nil:
