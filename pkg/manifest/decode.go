@@ -25,7 +25,7 @@ var fieldIndexes sync.Map
 
 func fieldsOf(t reflect.Type) map[string][]int {
 	if cached, ok := fieldIndexes.Load(t); ok {
-		return cached.(map[string][]int) //nolint:forcetypeassert // Only this function stores.
+		return cached.(map[string][]int)
 	}
 	fields := map[string][]int{}
 	for _, field := range reflect.VisibleFields(t) {
@@ -150,7 +150,7 @@ func suggest(name string, fields map[string][]int) string {
 // setScalar stores a scalar, or says what v needs instead.
 func setScalar(v reflect.Value, scalar any) (want string) {
 	s, isString := scalar.(string)
-	switch v.Kind() { //nolint:exhaustive // JSON decides the rest.
+	switch v.Kind() {
 	case reflect.String:
 		v.SetString(s)
 		if scalar == nil {

@@ -34,6 +34,8 @@ type Set struct {
 	Files     []*File
 	Objects   []*Object
 	Workloads []*Workload
+	// ServiceAccounts matter for whether a pod gets a token.
+	ServiceAccounts []*Resource
 }
 
 // Load reads files, the .yaml, .yml and .json files of directories, and "-".
@@ -96,7 +98,7 @@ func (l *loader) file(path string) {
 
 	name, in := "<stdin>", l.opts.Stdin
 	if path != "-" {
-		f, err := os.Open(path) //nolint:gosec // Reading the files that the user names is the job.
+		f, err := os.Open(path)
 		if err != nil {
 			l.faults = append(l.faults, err)
 			return
@@ -156,9 +158,12 @@ func (l *loader) document(file *File, n *yaml.Node, kind string) {
 
 func (l *loader) resource(file *File, n *yaml.Node, kind string) {
 	r := newResource(file, n, kind, l.opts.Namespace)
-	if r.Group == "" && (kind == "Secret" || kind == "ConfigMap") {
+	switch {
+	case r.Group == "" && (kind == "Secret" || kind == "ConfigMap"):
 		l.set.Objects = append(l.set.Objects, &Object{r})
-		return
+	case r.Group == "" && kind == "ServiceAccount":
+		l.set.ServiceAccounts = append(l.set.ServiceAccounts, r)
+	default:
+		l.set.Workloads = append(l.set.Workloads, findWorkloads(r)...)
 	}
-	l.set.Workloads = append(l.set.Workloads, findWorkloads(r)...)
 }

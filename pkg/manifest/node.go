@@ -110,3 +110,6 @@ func keyName(n *yaml.Node) string {
 		return fmt.Sprint(key)
 	}
 }
+
+// IsNull reports whether a node is null, which the API server takes as unset.
+func IsNull(n *yaml.Node) bool { return Resolve(n).Kind == yaml.ScalarNode && Scalar(n) == nil }

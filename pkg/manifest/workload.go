@@ -15,6 +15,8 @@ type Workload struct {
 	*Resource
 	// Index tells apart the templates of one object.
 	Index int
+	// InTemplate says that the pod is inside the object, and not the object itself.
+	InTemplate bool
 	// Template is as written, apart from the API server's defaults for the
 	// ServiceAccount and for resource requests.
 	Template corev1.PodTemplateSpec
@@ -50,7 +52,7 @@ func findWorkloads(r *Resource) []*Workload {
 }
 
 func newWorkload(r *Resource, index int, template, volumes *yaml.Node) *Workload {
-	w := &Workload{Resource: r, Index: index}
+	w := &Workload{Resource: r, Index: index, InTemplate: template != r.Node}
 	if volumes.Kind == yaml.SequenceNode {
 		w.Volumes = volumes.Content
 	}

@@ -1,0 +1,35 @@
+package grant
+
+import (
+	"github.com/keymount/keymount/pkg/manifest"
+)
+
+// Warnings says where a grant reaches further than the volume that it is for.
+func Warnings(grants []Grant, set *manifest.Set) []error {
+	tokenless := map[[2]string]bool{}
+	for _, account := range set.ServiceAccounts {
+		if manifest.Scalar(manifest.Lookup(account.Node, "automountServiceAccountToken")) == false {
+			tokenless[[2]string{account.Namespace, account.Name}] = true
+		}
+	}
+	var warnings []error
+	for i, g := range grants {
+		w := g.Workload
+		if i > 0 && grants[i-1].Workload == w {
+			continue
+		}
+		mounted := !tokenless[[2]string{w.Namespace, g.account()}]
+		if own := w.Template.Spec.AutomountServiceAccountToken; own != nil {
+			mounted = *own
+		}
+		if mounted {
+			warnings = append(warnings, w.Position().Errorf("%s mounts its ServiceAccount's token, with which it can read every key of the granted objects; "+
+				"set automountServiceAccountToken: false", w))
+		}
+		if g.account() == "default" {
+			warnings = append(warnings, w.Position().Errorf(`%s runs as the "default" ServiceAccount, so other pods of the namespace share its grant; `+
+				"set serviceAccountName to an account of its own", w))
+		}
+	}
+	return warnings
+}
