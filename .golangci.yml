@@ -65,7 +65,7 @@ linters:
         daemon:
           files:
             - "**/cmd/keymount-driver/*.go"
-            - "**/pkg/{driver,volume,source,kube,budget,metrics,atomicdir,tmpfs,render,spec,template,fault,tree,status}/*.go"
+            - "**/pkg/{driver,volume,record,source,kube,budget,metrics,atomicdir,tmpfs,render,spec,template,fault,tree,status}/*.go"
             - "!$test"
           deny:
             - {pkg: k8s.io/client-go/kubernetes, desc: the clientset and its scheme double the daemon's memory}
@@ -106,11 +106,12 @@ linters:
             - github.com/keymount/keymount/pkg/tree
         system:
           list-mode: lax
-          files: ["**/pkg/{atomicdir,tmpfs,budget,metrics}/*.go", "!$test"]
+          files: ["**/pkg/{atomicdir,tmpfs,record,budget,metrics}/*.go", "!$test"]
           deny: [{pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}]
           allow:
             - github.com/keymount/keymount/pkg/budget
             - github.com/keymount/keymount/pkg/status
+            - github.com/keymount/keymount/pkg/tmpfs
             - github.com/keymount/keymount/pkg/fault
             - github.com/keymount/keymount/pkg/tree
         api:

@@ -11,9 +11,9 @@ export VERSION
 GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 
 # These are installed from conda-forge when a recipe first uses them.
-HELM = "$$(hack/conda helm kubernetes-helm=4.2)/helm"
-GOLANGCI_LINT = "$$(hack/conda golangci-lint golangci-lint=2.12.2)/golangci-lint"
-SHELLCHECK = "$$(hack/conda shellcheck shellcheck)/shellcheck"
+HELM = "$$(deploy/scripts/conda helm kubernetes-helm=4.2)/helm"
+GOLANGCI_LINT = "$$(deploy/scripts/conda golangci-lint golangci-lint=2.12.2)/golangci-lint"
+SHELLCHECK = "$$(deploy/scripts/conda shellcheck shellcheck)/shellcheck"
 
 PLAIN = { echo '\# Generated from deploy/chart by "make generate". Do not edit.'; \
 	$(HELM) template keymount deploy/chart --namespace keymount-system --set namespace.create=true; }
@@ -33,9 +33,9 @@ test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
 	go test $(if $(RACE),-race) -timeout 30m ./...
 
 e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects; KEEP=1 keeps and reuses the cluster)
-	hack/debian openssh-client
+	deploy/scripts/debian openssh-client
 	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
-	hack/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
+	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
 	test/node/node with bin/image.tar bin/probe.tar -- \
 		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v -run '$(value RUN)' ./test/e2e
 
@@ -52,7 +52,7 @@ fuzz: ## Run every fuzz target (FUZZTIME=20s each)
 
 lint: ## Run golangci-lint (PACKAGES=./...) and shellcheck
 	$(GOLANGCI_LINT) run $(PACKAGES)
-	$(SHELLCHECK) .ci/run hack/* test/node/*
+	$(SHELLCHECK) .ci/run deploy/scripts/* test/node/*
 
 check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that deploy/plain is current
 	$(HELM) lint --strict --quiet deploy/chart
@@ -71,17 +71,17 @@ generate: ## Write deploy/plain from the chart
 	plain=$$($(PLAIN)) && echo "$$plain" >deploy/plain/keymount.yaml
 
 image: ## Build the Dockerfile with buildah into bin/image.tar (IMAGE=name)
-	hack/image driver $(IMAGE) bin/image.tar
+	deploy/scripts/image driver $(IMAGE) bin/image.tar
 
 dist: ## Build archives, images, the chart and checksums into dist/ (VERSION=x.y.z)
 	rm -rf dist
 	for platform in {linux,darwin,windows}_{amd64,arm64}; do \
 		name=keymount_$(VERSION)_$$platform; \
 		GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GO_BUILD) -o dist/$$name/ ./cmd/keymount; \
-		hack/archive dist/$$name LICENSE README.md; \
+		deploy/scripts/archive dist/$$name LICENSE README.md; \
 	done
 	for arch in amd64 arm64; do \
-		hack/image driver $(IMAGE) dist/keymount-image_$(VERSION)_linux_$$arch.tar $$arch; \
+		deploy/scripts/image driver $(IMAGE) dist/keymount-image_$(VERSION)_linux_$$arch.tar $$arch; \
 		gzip --no-name dist/keymount-image_$(VERSION)_linux_$$arch.tar; \
 	done
 	$(HELM) package deploy/chart --version $(VERSION) --app-version $(VERSION) --destination dist

@@ -41,7 +41,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 # Source: keymount/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
