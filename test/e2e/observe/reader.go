@@ -1,0 +1,95 @@
+package observe
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Value is the nth of a series of contents. Their lengths vary over several
+// pages, and no part or mixture of them is itself a Value.
+func Value(n int) string {
+	return strings.Repeat(strconv.Itoa(n)+" ", 1+n*613%3000) + "end"
+}
+
+// Reading is what a looping reader saw.
+type Reading struct {
+	Reads, Versions int
+	// Pairs counts the times that both files were read through one handle.
+	Pairs int
+	// Faults has the first few reads that failed, were torn or went backwards.
+	Faults []string
+}
+
+// Loop reads a file that holds Values until stop is closed. Given a generation
+// link, it also checks that "a" and "b" are equal through one handle on it.
+func Loop(stop <-chan struct{}, file, generation string) Reading {
+	var reading Reading
+	for last := -1; len(reading.Faults) < 10; time.Sleep(100 * time.Microsecond) {
+		select {
+		case <-stop:
+			return reading
+		default:
+		}
+		reading.Reads++
+		n, err := version(os.ReadFile(file))
+		switch {
+		case err != nil:
+		case n < last:
+			err = fmt.Errorf("version %d after %d", n, last)
+		case n > last:
+			last = n
+			reading.Versions++
+		}
+		if err == nil && generation != "" {
+			err = reading.pair(generation)
+		}
+		if err != nil {
+			reading.Faults = append(reading.Faults, err.Error())
+		}
+	}
+	return reading
+}
+
+func (r *Reading) pair(generation string) error {
+	root, err := os.OpenRoot(generation)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	a, errA := version(root.ReadFile("a"))
+	b, errB := version(root.ReadFile("b"))
+	switch err := errors.Join(errA, errB); {
+	case errors.Is(err, fs.ErrNotExist) && replaced(root, generation):
+		// As with kubelet, a generation is deleted once the next is in place.
+		return nil
+	case err != nil:
+		return err
+	case a != b:
+		return fmt.Errorf("one generation holds versions %d and %d", a, b)
+	}
+	r.Pairs++
+	return nil
+}
+
+func replaced(root *os.Root, generation string) bool {
+	held, errHeld := root.Stat(".")
+	current, errCurrent := os.Stat(generation)
+	return errHeld != nil || errCurrent != nil || !os.SameFile(held, current)
+}
+
+func version(data []byte, err error) (int, error) {
+	if err != nil {
+		return 0, err
+	}
+	first, _, _ := strings.Cut(string(data), " ")
+	n, err := strconv.Atoi(first)
+	if err != nil || string(data) != Value(n) {
+		return 0, fmt.Errorf("torn read of %d bytes, starting %.20q", len(data), data)
+	}
+	return n, nil
+}
