@@ -81,9 +81,9 @@ func (r *renderer) placePins(t *tree.Tree) {
 			r.faults.Addf(spec.Place{}, fault.Collision, "%s %q needs a directory where the volume has the file %q; move one of them",
 				pinned.role(), pinned.Path, file)
 		} else if pinned.subPath && !pinned.declaredDir {
-			if perm, ok := r.awaitedPerm(pinned.Path); ok && !pinned.Dir {
+			if perm, optional := r.awaitedPerm(pinned.Path); optional && !pinned.Dir {
 				awaited = append(awaited, tree.File{Path: pinned.Path, Perm: perm})
-			} else if !lenient {
+			} else if !optional && !lenient {
 				r.faults.Addf(spec.Place{}, fault.Invalid, "subPath %q matches no file or directory of the volume%s; correct it, or list it as an optional item",
 					pinned.Path, r.suggestPath(pinned.Path, t.Files))
 			}

@@ -85,11 +85,7 @@ func (r *renderer) expectedFiles() int {
 func (r *renderer) addKeys(index int) {
 	source := &r.spec.Sources[index]
 	data := r.object(source.Object)
-	size := 0
-	for _, value := range data {
-		size += len(value)
-	}
-	if !r.countFiles(source.Place, len(data)) || !r.countBytes(source.Place, size) {
+	if !r.countFiles(source.Place, len(data)) {
 		return
 	}
 	perm := r.filePerm(spec.Perm{})
@@ -100,6 +96,7 @@ func (r *renderer) addKeys(index int) {
 	var badKey string
 	var bad error
 	for key, value := range data {
+		r.countBytes(source.Place, len(value))
 		at, err := keyPath(source.Directory, key)
 		if err == nil {
 			r.claims = append(r.claims, claim{tree.File{Path: at, Data: value, Perm: perm}, index, allKeys})

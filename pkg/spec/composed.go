@@ -24,15 +24,7 @@ func (m mapping) composedItem() Item {
 
 	switch field, v := m.choose("template", "templateFrom", "format"); field {
 	case "template":
-		options := m.templateOptions(item.Path)
-		text, ok := v.text()
-		if !ok || m.faulty || m.faults.Len() > before {
-			break // With the wrong options or variables, the template's faults would mislead.
-		}
-		var err error
-		if c.Template, err = template.Parse([]byte(text), options); err != nil {
-			m.faults.Add(v.at, fmt.Errorf("inside the template: %w", err))
-		} else {
+		if c.Template = m.inlineTemplate(item.Path); c.Template != nil && m.faults.Len() == before {
 			c.CheckUse(c.Template.Names(), v.at, &m.faults)
 		}
 	case "templateFrom":
@@ -47,6 +39,20 @@ func (m mapping) composedItem() Item {
 		m.checkFormat()
 	}
 	return item
+}
+
+func (m mapping) inlineTemplate(path string) *template.Template {
+	before := m.faults.Len()
+	options := m.templateOptions(path)
+	text, _ := m.get("template").text()
+	if m.faulty || m.faults.Len() > before {
+		return nil // With the wrong options, the template's faults would mislead.
+	}
+	t, err := template.Parse([]byte(text), options)
+	if err != nil {
+		m.faults.Add(m.get("template").at, fmt.Errorf("inside the template: %w", err))
+	}
+	return t
 }
 
 func (m mapping) checkFormat() {

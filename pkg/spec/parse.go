@@ -68,19 +68,18 @@ func (p *parser) readAttributes(attributes map[string]string) bool {
 		return false
 	}
 
-	common := []string{
-		"secretName", "configMapName", "items", "optional", "sources", "defaultMode", "dirMode",
-		"defaultUser", "defaultGroup", "layout", "refresh", "onSourceLoss",
-	}
+	known := slices.Concat([]string{
+		"sources", "items", "optional", "defaultMode", "dirMode", "defaultUser", "defaultGroup", "layout", "refresh", "onSourceLoss",
+	}, NameAttributes(Secret), NameAttributes(ConfigMap))
 	p.attributes = mapping{value: value{parser: p}, fields: map[string]value{}}
 	slices.Sort(names)
 	for _, name := range names {
 		text := strings.TrimPrefix(attributes[name], byteOrderMark)
 		v := value{parser: p, at: Place{Attribute: name}}
 		switch {
-		case !slices.Contains(common, name) && !isNameAttribute(name):
+		case !slices.Contains(known, name):
 			v.at.Attribute = name[:min(len(name), 80)]
-			v.refuseUnknown("attribute", name, append(common, "secretName1", "configMapName1"))
+			v.refuseUnknown("attribute", name, known)
 			p.attributes.faulty = true
 			continue
 		case strings.TrimSpace(text) == "":
@@ -94,10 +93,6 @@ func (p *parser) readAttributes(attributes map[string]string) bool {
 		p.attributes.fields[name] = v
 	}
 	return true
-}
-
-func isNameAttribute(name string) bool {
-	return slices.Contains(NameAttributes(Secret), name) || slices.Contains(NameAttributes(ConfigMap), name)
 }
 
 func (p *parser) readSources() {

@@ -145,18 +145,20 @@ func (m *mapping) merge(v value, names []string) {
 	}
 }
 
+// refuseUnknown gives the nearest spelling, and all choices if none is near or they are few.
 func (v value) refuseUnknown(what, word string, known []string) {
+	const fewChoices = 4
 	hint := ""
 	if !v.faults.full() {
 		hint = Suggest(word, slices.Values(known))
 	}
 	switch {
-	case hint != "":
+	case hint != "" && len(known) > fewChoices:
 		v.refuse("unknown %s %.80q%s", what, word, hint)
-	case v.private:
+	case hint == "" && v.private:
 		v.refuse("unknown %s; check the quotes and indentation, or use %s", what, oneOf(known))
 	default:
-		v.refuse("unknown %s %.80q; use %s", what, word, oneOf(known))
+		v.refuse("unknown %s %.80q%s; use %s", what, word, hint, oneOf(known))
 	}
 }
 
