@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -53,24 +54,42 @@ func readYAMLNodes(text string) (any, error) {
 	}
 }
 
-// fuzzMeaning checks that any accepted template of ${A} means what it would
-// with a harmless word there, but for the value.
-func fuzzMeaning(f *testing.F, syntax template.Syntax, read reader) {
-	f.Helper()
-	f.Fuzz(func(t *testing.T, text, v string) {
-		harmless := strings.ReplaceAll(text, "${A}", word)
-		if strings.Contains(harmless, "$") || strings.Contains(text, "zq") || !utf8.ValidString(text) {
-			return
+// checkMeaning checks that a template of ${A} means what it would with a harmless
+// word there, but for the value. It reports whether the template was usable.
+func checkMeaning(t *testing.T, syntax template.Syntax, read reader, text, v string) bool {
+	t.Helper()
+	harmless := strings.ReplaceAll(text, "${A}", word)
+	if strings.Contains(harmless, "$") || strings.Contains(text, "zq") || !utf8.ValidString(text) {
+		return false
+	}
+	out, err := render(text, template.Options{Syntax: syntax}, env{"A": v})
+	parsed, unreadable := read(harmless)
+	if err != nil || unreadable != nil {
+		return false
+	}
+	got, err := read(out)
+	require.NoError(t, err, "template %q, output %q", text, out)
+	require.Equal(t, substitute(parsed, strings.NewReplacer(word, v)), got, "template %q, output %q", text, out)
+	return true
+}
+
+// Random YAML tokens reach layouts that nobody would think of writing down.
+func TestRandomYAMLLayouts(t *testing.T) {
+	tokens := []string{
+		"${A}", "${A}", "${A}", "${A}", "a", "é", " ", " ", "\t", "\n", "\n", "\n ", "\n  ", "\r\n", "\r", "k: ", "k:\n", ":", ": ", "- ", "-", "? ", "?",
+		"|", "|\n ", ">\n ", "|+\n  ", "|1-\n ", "[", "]", "{", "}", ",", "'", "'${A}'", `"`, `"${A}"`, `\`, "#", " #", "&x", "&x ", "*x ", "!t ", "---", "...",
+	}
+	random, values, usable := rand.New(rand.NewPCG(3, 4)), awkwardValues(0), 0
+	for range 20_000 {
+		var text strings.Builder
+		for range 2 + random.IntN(9) {
+			text.WriteString(tokens[random.IntN(len(tokens))])
 		}
-		out, err := render(text, template.Options{Syntax: syntax}, env{"A": v})
-		parsed, unreadable := read(harmless)
-		if err != nil || unreadable != nil {
-			return
+		if strings.Contains(text.String(), "${A}") && checkMeaning(t, template.YAML, readYAMLNodes, text.String(), values[random.IntN(len(values))]) {
+			usable++
 		}
-		got, err := read(out)
-		require.NoError(t, err, "output %q", out)
-		require.Equal(t, substitute(parsed, strings.NewReplacer(word, v)), got, "output %q", out)
-	})
+	}
+	require.Greater(t, usable, 2_000)
 }
 
 func FuzzYAML(f *testing.F) {
@@ -79,10 +98,10 @@ func FuzzYAML(f *testing.F) {
 			f.Add(strings.ReplaceAll(text, "${B}", "${A}"), v)
 		}
 	}
-	fuzzMeaning(f, template.YAML, readYAMLNodes)
+	f.Fuzz(func(t *testing.T, text, v string) { checkMeaning(t, template.YAML, readYAMLNodes, text, v) })
 }
 
 func FuzzJSON(f *testing.F) {
 	f.Add(`{"a${A}": ["\\${A}\"", 1, {"${A}": null}]}`, "\"\\\n")
-	fuzzMeaning(f, template.JSON, readJSON)
+	f.Fuzz(func(t *testing.T, text, v string) { checkMeaning(t, template.JSON, readJSON, text, v) })
 }

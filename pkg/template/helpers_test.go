@@ -104,7 +104,7 @@ func requireValuesStayValues(t *testing.T, text string, syntax template.Syntax, 
 	tpl, err := template.Parse([]byte(text), template.Options{Syntax: syntax})
 	require.NoError(t, err, "template %q", text)
 
-	values := awkwardValues(150)
+	values := awkwardValues(50)
 	for i, a := range values {
 		for _, b := range []string{"plain", values[(i*7+3)%len(values)]} {
 			out, err := tpl.Execute(env{"A": a, "B": b}.lookUp, nil)

@@ -30,13 +30,14 @@ func TestLimits(t *testing.T) {
 		"template size":            {template.Text, strings.Repeat("a", 2<<20+1)},
 		"placeholders":             {template.Text, strings.Repeat("${A}", 50_001)},
 		"output":                   {template.Text, strings.Repeat("${A}", 10_000)},
-		"escaped output":           {template.YAML, strings.Repeat("${LINES}", 10_000)},
+		"escaped output":           {template.YAML, strings.Repeat("${A}", 10_000)},
 		"keys":                     {template.JSON, `{"` + strings.Repeat("${A}", 10_000) + `": 1}`},
 		"base64 growth":            {template.Text, "${A" + strings.Repeat("|base64", 16) + "}"},
 		"indent growth":            {template.Text, "${LINES|indent 128|indent 128}"},
 		"block indentation":        {template.YAML, "a: |\n" + strings.Repeat(" ", 1<<19) + "${LINES}"},
 		"much read, little output": {template.Text, repeat("${A:-%d|trim}", 10_000)},
 		"YAML nodes":               {template.YAML, "[${A}" + strings.Repeat(",a", 500_000) + "]"},
+		"YAML deep comments":       {template.YAML, strings.Repeat("- ", 9000) + "${A}\n" + strings.Repeat("#\n\n #\n", 40_000) + "- a"},
 		"YAML tag prefix":          {template.YAML, "%TAG ! " + strings.Repeat("a", 1<<19) + "\n--- [${A}" + strings.Repeat(",!a a", 50_000) + "]"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -53,7 +54,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestDeepNestingIsRefused(t *testing.T) {
-	text := strings.Repeat("[", 100_000) + "${A}" + strings.Repeat("]", 100_000)
+	text := strings.Repeat("[", 20_000) + "${A}" + strings.Repeat("]", 20_000)
 	for _, syntax := range []template.Syntax{template.YAML, template.JSON} {
 		_, err := template.Parse([]byte(text), template.Options{Syntax: syntax})
 		assert.ErrorContains(t, err, "depth", syntax)

@@ -46,18 +46,19 @@ type scalar struct {
 	// as a parser reads it.
 	spelt []string
 	meant [][]byte
-	// A block's header may end in a comment, which has to outlive the header.
-	comment string
+	// before and after go around the quotes if the scalar is respelt.
+	before, after string
 	// lineBreak starts a new line of a literal block.
 	lineBreak string
 }
 
 func (s *scalar) write(w *writer, vals values) {
 	if !s.fits(vals) {
+		w.text(s.before)
 		w.text(`"`)
 		s.writeMeaning(w, vals, (*writer).quotedContent)
 		w.text(`"`)
-		w.text(s.comment)
+		w.text(s.after)
 		return
 	}
 	for i, p := range s.holes {

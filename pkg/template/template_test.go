@@ -119,6 +119,7 @@ func TestRefusals(t *testing.T) {
 		{yaml, "priv: !!int ${privA}", "line 1, column 13", "follows a tag"},
 		{yaml, "priv: !!binary ${privA}", "line 1, column 16", "follows a tag"},
 		{yaml, "priv: ! ${privA}", "line 1, column 9", "follows a tag"},
+		{yaml, "priv: &a:${privA}", "line 1, column 10", "read differently"},
 		{yaml, "priv: &${privA} 1", "line 1, column 8", "part of a tag or an anchor"},
 		{yaml, "priv: !${privA} 1", "line 1, column 8", "part of a tag or an anchor"},
 		{yaml, "${privA}: 1\n${privB}: 2", "line 2, column 1", `variable "privB" makes this key equal`},

@@ -13,14 +13,6 @@ import (
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-const (
-	// maxYAMLIndicators bounds the parser's memory, which is some hundreds of
-	// bytes for each entry that an indicator can start.
-	maxYAMLIndicators = 150_000
-	// maxTagDirectiveBytes bounds the prefixes that the parser copies into every tag.
-	maxTagDirectiveBytes = 128
-)
-
 var (
 	yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2`)
 	yamlError   = regexp.MustCompile(`^yaml: (?:(line \d+): )?(.*)`)
@@ -82,32 +74,6 @@ func (k *skeleton) aloneOnLine(i int) bool {
 	left, right := lastLine(before), firstLine(after)
 	return (len(left) < len(before) || i == 0) && strings.Trim(left, " ") == "" &&
 		(len(right) < len(after) || i == len(k.holes)-1) && strings.Trim(right, blanks) == ""
-}
-
-// checkYAMLCost refuses text that the parser could need much memory for.
-func checkYAMLCost(text string) error {
-	indicators, directives := 0, 0
-	for i := range len(text) {
-		switch text[i] {
-		case ',', '[', '{', '#':
-			indicators++
-		case ':', '-', '?':
-			if i+1 == len(text) || isWhitespace(text[i+1]) {
-				indicators++
-			}
-		case '%':
-			if strings.HasPrefix(text[i:], "%TAG") && (i == 0 || text[i-1] == '\n' || text[i-1] == '\r') {
-				directives += len(firstLine(text[i:]))
-			}
-		}
-	}
-	switch {
-	case indicators > maxYAMLIndicators:
-		return fault.Errorf(fault.Limit, "the template has more than the limit of %d YAML indicators, such as commas and colons; split it, or set syntax to text", maxYAMLIndicators)
-	case directives > maxTagDirectiveBytes:
-		return fault.Errorf(fault.Limit, "the template has more than the limit of %d bytes of YAML tag directives; write the tags out", maxTagDirectiveBytes)
-	}
-	return nil
 }
 
 // yamlSyntaxError rewords the library's error, which can quote an alias and

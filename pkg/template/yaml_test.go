@@ -92,6 +92,8 @@ func TestYAMLSpelling(t *testing.T) {
 		"a: |- # ${WHY}\n  ${END}\n\n# c\nb: 1\n":          "a: \"x\\n\" # ${WHY}\n\n# c\nb: 1\n",
 		"a: |-\n  ${END}\n  \t\nb: 1\n":                    "a: \"x\\n\\n\\t\"\nb: 1\n",
 		"a: &x # c\n  !!str\n  ${A}\n":                     "a: &x # c\n  !!str\n  \"it's\"\n",
+		"a:\n|-\n  ${END}\n":                               "a:\n \"x\\n\"\n",
+		"a: ${A}\n \t# c\n":                                "a: \"it's\"\n# c\n",
 		"a: !vault ${A}":                                   `a: !vault "it's"`,
 		"a: !!binary ${A|base64}":                          `a: !!binary "aXQncw=="`,
 		"a: [${N|int}, ${T|bool}, !!int ${U:-7|int}]":      "a: [-80, true, !!int 7]",

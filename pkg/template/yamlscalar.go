@@ -21,11 +21,14 @@ func (w *yamlWalker) scalar(n *yaml.Node, isKey bool) (bool, error) {
 		return false, w.rawScalar(s, first)
 	}
 	nodeStart := w.cursor.seek(n.Line, n.Column)
-	start, bareTag := skipProperties(w.body, nodeStart)
+	start, ok := skipProperties(w.body, nodeStart, n)
+	if !ok {
+		return false, w.refuse(s.holes[0], "follows a tag or an anchor that parsers read differently; remove it, or give it a name of letters and a space")
+	}
 	if err := w.checkTyped(s, n.Style&^yaml.TaggedStyle == 0); err != nil {
 		return false, err
 	}
-	if bareTag || !tagTakesAny(n.Tag, s) {
+	if !tagTakesAny(n.Tag, s) {
 		return false, w.refuse(s.holes[0], "follows a tag that not every value fits; remove the tag, and use a filter to give a type")
 	}
 
@@ -34,7 +37,7 @@ func (w *yamlWalker) scalar(n *yaml.Node, isKey bool) (bool, error) {
 	case s.holes[0].kind == typed:
 		s.style = verbatim
 	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
-		w.describeBlock(s, w.body[at.start:w.spans[first].start])
+		w.describeBlock(s, start, w.spans[first].start)
 	case n.Style&yaml.DoubleQuotedStyle != 0 && oneLine:
 		s.style = doubleQuoted
 	case n.Style&yaml.SingleQuotedStyle != 0 && oneLine:
@@ -75,25 +78,22 @@ func tagTakesAny(tag string, s *scalar) bool {
 	return tag == "!!str" || !strings.HasPrefix(tag, "!!")
 }
 
-// skipProperties passes the tag, anchor and comments that a node starts with.
-// It reports the tag "!", after which some parsers read "1" as a number.
-func skipProperties(text string, at int) (start int, bareTag bool) {
-	for {
+// skipProperties passes the tag, anchor and comments that n starts with. It
+// fails on those that parsers disagree about: an anchor that runs into
+// punctuation, and the tag "!", after which some read "1" as a number.
+func skipProperties(text string, at int, n *yaml.Node) (start int, ok bool) {
+	for strings.IndexByte("!&#", text[at]) >= 0 {
 		stop := whitespace
-		switch text[at] {
-		case '!', '&':
-			bareTag = bareTag || text[at] == '!' && isWhitespace(text[at+1])
-		case '#':
+		if text[at] == '#' {
 			stop = "\r\n"
-		default:
-			return at, bareTag
 		}
-		n := strings.IndexAny(text[at:], stop)
-		if text[at] == '&' { // An anchor can also end at a colon or other punctuation.
-			n = 1 + strings.IndexFunc(text[at+1:], func(r rune) bool { return !isAlphanumeric(r) && r != '_' && r != '-' })
+		length := strings.IndexAny(text[at:], stop)
+		if length < 0 || text[at:at+length] == "!" || text[at] == '&' && length != len("&")+len(n.Anchor) {
+			return 0, false
 		}
-		at = len(text) - len(strings.TrimLeft(text[at+n:], whitespace))
+		at = len(text) - len(strings.TrimLeft(text[at+length:], whitespace))
 	}
+	return at, true
 }
 
 // scalarEnd returns the end of a scalar, given the end of its last stand-in.
@@ -110,15 +110,21 @@ func (w *yamlWalker) scalarEnd(n *yaml.Node, s *scalar, at int) int {
 			at += strings.IndexByte(w.body[at:], c) + 1
 		}
 	}
-	// Parsers take a tab on an otherwise empty line only as part of such a scalar.
-	space := w.body[at : len(w.body)-len(strings.TrimLeft(w.body[at:], whitespace))]
-	if at+len(space) < len(w.body) {
+	// Some parsers take a tab on the empty or comment lines that follow only as
+	// part of such a scalar, so it has to go if the scalar is respelt.
+	next := strings.TrimLeft(w.body[at:], whitespace)
+	space := w.body[at : len(w.body)-len(next)]
+	if next != "" && next[0] != '#' {
 		space = strings.TrimRight(space, blanks)
 	}
-	if tab := strings.LastIndexByte(space, '\t'); tab >= 0 && strings.ContainsAny(space[:tab], "\r\n") {
-		at += tab + 1
+	tab := strings.LastIndexByte(space, '\t')
+	if tab < 0 || !strings.ContainsAny(space[:tab], "\r\n") {
+		return at
 	}
-	return at
+	if next != "" && !strings.ContainsAny(space[tab:], "\r\n") {
+		s.after = "\n"
+	}
+	return at + tab + 1
 }
 
 // closingQuote returns the offset after the next quote that is not in a
@@ -133,10 +139,14 @@ func closingQuote(text string, at int, quote byte, escape string) int {
 	}
 }
 
-// describeBlock completes a block scalar from its text up to the first stand-in.
-func (w *yamlWalker) describeBlock(s *scalar, lead string) {
+// describeBlock completes a block scalar from its text before the first stand-in.
+func (w *yamlWalker) describeBlock(s *scalar, start, standIn int) {
+	lead := w.body[start:standIn]
 	header := firstLine(lead)
-	s.comment = w.restore(strings.TrimLeft(header[1:], "+-123456789"))
+	s.after = w.restore(strings.TrimLeft(header[1:], "+-123456789")) // The header's comment.
+	if start > 0 && strings.Trim(lastLine(w.body[:start]), " ") == "" {
+		s.before = " " // Parsers take a header in its parent's column, but not a quote.
+	}
 	if lead[0] == '>' {
 		s.style = foldedBlock
 		return
