@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/keymount/keymount/pkg/fault"
@@ -63,7 +64,7 @@ func firstBelow[T any](after []T, dir string, pathOf func(T) string) (int, bool)
 	}
 	// The first need not be it: "a.b" sorts between "a" and "a/b".
 	prefix := dir + "/"
-	i, _ := slices.BinarySearchFunc(after, prefix, func(e T, prefix string) int { return strings.Compare(pathOf(e), prefix) })
+	i := sort.Search(len(after), func(i int) bool { return pathOf(after[i]) >= prefix })
 	return i, i < len(after) && strings.HasPrefix(pathOf(after[i]), prefix)
 }
 

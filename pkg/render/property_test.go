@@ -94,14 +94,15 @@ func TestTheWayOfWritingChangesNothing(t *testing.T) {
 			text = strings.ReplaceAll(string(converted), ",", pick(",", ",\n\t")) + "\n"
 		}
 		margin, newline := pick("", " ", "        ", "\t"), pick("\n", "\r\n")
-		written := pick("", "\ufeff") + pick("", newline)
+		lines := []string{pick("", "\ufeff"), pick("", newline)}
 		for line := range strings.Lines(pick("", "---\n") + text + pick("", "\n\n", "# end\n")) {
 			if line == "\n" {
-				written += pick("", margin) + newline
+				lines = append(lines, pick("", margin), newline)
 			} else {
-				written += margin + strings.TrimSuffix(line, "\n") + newline
+				lines = append(lines, margin, strings.TrimSuffix(line, "\n"), newline)
 			}
 		}
+		written := strings.Join(lines, "")
 
 		s, err := spec.Parse(sources(written))
 		require.NoError(t, err, "%q", written)

@@ -211,7 +211,7 @@ func TestRefusedComposedFiles(t *testing.T) {
 		"two contents":    {file("template: x, format: json, " + env), "cannot be used together with template"},
 		"empty template":  {file(`template: ""`), "is empty"},
 		"bad template":    {file(`template: "${A"`), "sources[0].file.template (line 1): inside the template: line 1, column 1"},
-		"misspelt":        {file("tempalte: x"), `did you mean "template"?`},
+		"misspelt":        {file("templat: x"), `did you mean "template"?`},
 		"eaten":           {file(`template: "password=", ` + env), `sources[0].file.env[0] (line 1): the template never uses "A"`},
 		"eaten, envFrom":  {file(`template: "password=", envFrom: [{secretRef: {name: s}}]`), "has no placeholder for envFrom"},
 		"other delimiter": {file(`template: "${A}", delimiters: ["<%", "%>"], ` + env), `never uses "A"`},
@@ -232,9 +232,9 @@ func TestRefusedComposedFiles(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	bomb := "- &a0 [x, x]\n"
+	bomb := []string{"- &a0 [x, x]"}
 	for i := range 12 {
-		bomb += fmt.Sprintf("- &a%d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+		bomb = append(bomb, fmt.Sprintf("- &a%d [%s]", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9)))
 	}
 	path := func(p string) attributes { return items("[{key: a, path: " + p + "}]") }
 	padded := func(size int) attributes {
@@ -249,7 +249,7 @@ func TestLimits(t *testing.T) {
 		"joined depth":   {sources("- secret: {name: s, directory: " + strings.Repeat("d/", 32) + ", items: [{key: a, path: a}]}"), "depth of 33"},
 		"name":           {path(strings.Repeat("n", 256)), "limit of 255"},
 		"path":           {path(strings.Repeat(strings.Repeat("n", 255)+"/", 15)), "limit of 3584"},
-		"alias bomb":     {sources(bomb), "aliases expand past the limit"},
+		"alias bomb":     {sources(strings.Join(bomb, "\n")), "aliases expand past the limit"},
 		"wide aliases":   {sources("- &a " + strings.Repeat("x", 100_000) + strings.Repeat("\n- *a", 1000)), "aliases expand past the limit"},
 		"alias cycle":    {sources("&a [*a]"), "an alias holds itself"},
 		"merge cycle":    {sources("- &a {<<: *a}"), "an alias holds itself"},
