@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,9 +30,12 @@ import (
 )
 
 // version is set by the linker.
-var version = "devel"
+var version string
 
 func main() {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" { // As after go install.
+		version = info.Main.Version
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	err := run(ctx)
 	stop()

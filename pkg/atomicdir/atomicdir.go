@@ -125,7 +125,10 @@ func (d *Dir) sync(root int, t *tree.Tree) (bool, error) {
 	}
 	have, want := d.disk, d.disk
 	if t != d.synced {
-		want = layOut(t, d.plain, have.stable)
+		var err error
+		if want, err = layOut(t, d.plain, have.stable); err != nil {
+			return false, err
+		}
 	}
 	w := newWriter(root, t.DirPerm)
 

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/tree"
 )
 
@@ -213,6 +214,17 @@ func TestPinsKeepTheirInodes(t *testing.T) {
 		}
 		f.settle(treeOf(nil, pins...))
 		f.requireTidy(true)
+	})
+}
+
+func TestPinCannotChangeKind(t *testing.T) {
+	t.Parallel()
+	inBothLayouts(t, func(f *fixture) {
+		pin := tree.Pin{Path: "nested", Dir: true}
+		f.settle(treeOf(map[string]string{"key": "1"}, pin))
+		_, err := f.dir.Sync(f.root, treeOf(map[string]string{"key": "2", "nested": "file"}, pin))
+		require.Equal(f, fault.Collision, fault.ReasonOf(err))
+		require.Equal(f, map[string]string{"key": "1"}, f.visible())
 	})
 }
 

@@ -6,12 +6,13 @@ import (
 	"os"
 	"strings"
 
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/tree"
 )
 
 // layOut decides what the directory must hold for t. The stable part that is
 // on disk decides the kind of a pin that has no file.
-func layOut(t *tree.Tree, plain bool, onDisk *node) *contents {
+func layOut(t *tree.Tree, plain bool, onDisk *node) (*contents, error) {
 	files := &node{kind: kindDir, perm: t.DirPerm, children: make(map[string]*node, len(t.Files))}
 	for _, f := range t.Files {
 		files.put(f.Path, &node{kind: kindFile, perm: f.Perm, data: f.Data})
@@ -20,15 +21,19 @@ func layOut(t *tree.Tree, plain bool, onDisk *node) *contents {
 		onDisk = onDisk.children[liveDir]
 	}
 	for _, pin := range t.Pins {
-		n := files.find(pin.Path)
+		n, old := files.find(pin.Path), onDisk.find(pin.Path)
 		if n == nil {
-			n = emptyPin(pin, t.DirPerm, onDisk.find(pin.Path))
+			n = emptyPin(pin, t.DirPerm, old)
 			files.put(pin.Path, n)
+		}
+		if old.is(kindDir) && n.is(kindFile) || old.is(kindFile) && n.is(kindDir) {
+			return nil, fault.Errorf(fault.Collision, "%q is mounted in a container, so it cannot change between file and directory: "+
+				"rename the key that now gives that path, or restart the pod", pin.Path)
 		}
 		n.pinned = true
 	}
 	if plain {
-		return &contents{rootPerm: t.DirPerm, stable: files}
+		return &contents{rootPerm: t.DirPerm, stable: files}, nil
 	}
 
 	stable := newDir(t.DirPerm)
@@ -44,7 +49,7 @@ func layOut(t *tree.Tree, plain bool, onDisk *node) *contents {
 	for name := range files.children {
 		links.children[name] = linkTo(dataLink + "/" + name)
 	}
-	return &contents{rootPerm: t.DirPerm, stable: stable, generation: files, links: links}
+	return &contents{rootPerm: t.DirPerm, stable: stable, generation: files, links: links}, nil
 }
 
 func emptyPin(pin tree.Pin, dirPerm tree.Perm, onDisk *node) *node {

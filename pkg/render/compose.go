@@ -13,7 +13,8 @@ import (
 
 // Estimates of the memory that composing takes, beyond what the template package reports.
 const (
-	bytesPerTemplateByte = 4
+	bytesPerTemplateByte = 96
+	maxParseBytes        = 32 << 20
 	bytesPerVariable     = 256
 )
 
@@ -100,9 +101,12 @@ func (r *renderer) template(item *spec.Item, text []byte) *template.Template {
 	if c.Template != nil {
 		return c.Template
 	}
-	if !r.countTemplate(item.Place, len(text)) || !r.reserve(item.Place, len(text)*bytesPerTemplateByte) {
+	// Templates are parsed and dropped one at a time, so the largest decides.
+	parseBytes := max(min(len(text)*bytesPerTemplateByte, maxParseBytes), r.parseBytes)
+	if !r.countTemplate(item.Place, len(text)) || !r.reserve(item.Place, parseBytes-r.parseBytes) {
 		return nil
 	}
+	r.parseBytes = parseBytes
 	t, err := template.Parse(text, c.Options)
 	if err != nil {
 		r.faults.Add(item.Place, fmt.Errorf("%s: %w", r.describeComposed(item), err))

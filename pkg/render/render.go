@@ -43,6 +43,7 @@ type renderer struct {
 	fields  map[spec.PodField][]byte
 
 	files, bytes, templateBytes, workBytes, lookups int
+	parseBytes                                      int
 }
 
 // Render returns the volume's content. Its error joins every fault, each with

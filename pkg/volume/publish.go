@@ -95,11 +95,12 @@ func (m *Manager) start(ctx context.Context, req Request) (_ *volume, err error)
 			v.close()
 		}
 	}()
+	if err := v.recipe.claim.Grow(v.recipe.size()); err != nil {
+		return nil, err
+	}
 	err = v.tenant.publishes.with(ctx, func() error {
-		if _, err := v.recipe.parse(); err != nil {
-			return err
-		}
-		return v.recipe.claim.Grow(v.recipe.size())
+		_, err := v.recipe.parse()
+		return err
 	})
 	if err != nil {
 		return nil, err

@@ -17,8 +17,9 @@ import (
 	"github.com/keymount/keymount/pkg/tree"
 )
 
-// parsedBytesPerByte is about how much larger a parsed spec is than its text.
-const parsedBytesPerByte = 16
+// parsedBytesPerByte is how much larger than its text a spec can be, while it is
+// parsed and after: a YAML template that is all placeholders.
+const parsedBytesPerByte = 96
 
 // recipe is what the volumes of one namespace with equal attributes share, as
 // the replicas of a workload do: one parse, and one render for each change.
@@ -61,9 +62,12 @@ func (r *recipe) close() { r.claim.Release() }
 
 func (r *recipe) size() (bytes int64) {
 	for name, value := range r.attributes {
-		bytes += int64(len(name)+len(value)) * parsedBytesPerByte
+		bytes += int64(len(name) + len(value))
 	}
-	return bytes
+	if bytes > spec.MaxAttributeBytes {
+		return 0 // Refused, by name, before anything is parsed.
+	}
+	return bytes * parsedBytesPerByte
 }
 
 // renderOnce returns the tree that another volume just got from the same
