@@ -109,14 +109,17 @@ func startVolumes(ctx context.Context, o *options, config *rest.Config) (*volume
 		Mounter:           mounter,
 		Records:           records,
 		Objects:           source.NewCache(client, memory, instruments.Watches),
-		Pods:              source.NewPods(client, o.node),
+		Pods:              source.NewPods(client, memory, o.node),
 		Events:            kube.NewEvents(client, o.driverName, o.node),
 		Budget:            memory,
 		Metrics:           instruments,
 	})
+	if err := volumes.Recover(ctx, filepath.Join(o.kubeletDir, "pods")); err != nil {
+		return nil, err
+	}
 	go volumes.Pods.Run(ctx)
 	go volumes.Events.Run(ctx)
-	return volumes, volumes.Recover(ctx, filepath.Join(o.kubeletDir, "pods"))
+	return volumes, nil
 }
 
 func serve(ctx context.Context, o *options, volumes *volume.Manager) error {

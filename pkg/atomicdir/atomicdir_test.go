@@ -301,7 +301,7 @@ func TestFootprintCountsPagesAndInodes(t *testing.T) {
 		{map[string]string{"a/b/c": "", "a/b/d": "", "a/bb/e": ""}, 0, 7},
 		{map[string]string{strings.Repeat("n", 200): ""}, 1, 2},
 	} {
-		require.Equal(t, (1+c.pages)*page+c.inodes*inodeBytes, Footprint(treeOf(c.files)), slices.Collect(maps.Keys(c.files)))
+		require.Equal(t, (1+c.pages)*page+c.inodes*InodeBytes, Footprint(treeOf(c.files)), slices.Collect(maps.Keys(c.files)))
 	}
 }
 

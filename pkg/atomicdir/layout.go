@@ -65,8 +65,8 @@ func emptyPin(pin tree.Pin, dirPerm tree.Perm, onDisk *node) *node {
 }
 
 const (
-	// inodeBytes is about what the kernel spends on an inode and its entry.
-	inodeBytes = 1024
+	// InodeBytes is about what the kernel spends on an inode and its entry.
+	InodeBytes = 1024
 	// inlineLinkBytes is the size from which tmpfs gives a link a whole page.
 	inlineLinkBytes = 128
 )
@@ -78,7 +78,7 @@ func Footprint(t *tree.Tree) int64 {
 	total := page
 	previous := ""
 	for _, f := range t.Files {
-		total += (int64(len(f.Data))+page-1)/page*page + inodeBytes
+		total += (int64(len(f.Data))+page-1)/page*page + InodeBytes
 		// Paths are sorted, so a directory is new unless the last path shares it.
 		shared := 0
 		for i := 0; i < min(len(f.Path), len(previous)) && f.Path[i] == previous[i]; i++ {
@@ -86,9 +86,9 @@ func Footprint(t *tree.Tree) int64 {
 				shared = i + 1
 			}
 		}
-		total += int64(strings.Count(f.Path[shared:], "/")) * inodeBytes
+		total += int64(strings.Count(f.Path[shared:], "/")) * InodeBytes
 		if top, _, _ := strings.Cut(f.Path, "/"); shared == 0 {
-			total += inodeBytes
+			total += InodeBytes
 			if len(dataLink+"/")+len(top) >= inlineLinkBytes {
 				total += page
 			}
@@ -96,7 +96,7 @@ func Footprint(t *tree.Tree) int64 {
 		previous = f.Path
 	}
 	for _, pin := range t.Pins {
-		total += 2*page + 2*int64(strings.Count(pin.Path, "/")+2)*inodeBytes
+		total += 2*page + 2*int64(strings.Count(pin.Path, "/")+2)*InodeBytes
 	}
 	return total
 }

@@ -106,6 +106,5 @@ func withPath(dir int, path string, use func(fd int) error) error {
 	if nested {
 		return inDir(dir, name, func(fd int) error { return withPath(fd, rest, use) })
 	}
-	// Without O_NONBLOCK, a reader's own lease could stall the open for 45 s.
-	return withFile(dir, name, unix.O_WRONLY|unix.O_NONBLOCK, use)
+	return withFile(dir, name, unix.O_WRONLY, use)
 }

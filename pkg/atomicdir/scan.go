@@ -101,8 +101,9 @@ func removeChildren(dir int) error {
 }
 
 // withFile opens one entry of dir, never through a link, for the length of use.
+// Without O_NONBLOCK, a reader's own lease could stall the open for 45 s.
 func withFile(dir int, name string, flags int, use func(fd int) error) error {
-	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -129,13 +129,17 @@ func (c *Client) GetMetadata(ctx context.Context, as Caller, ref spec.Ref) (runt
 
 // Watch follows one object from a version, until the server ends it after lifetime.
 func (c *Client) Watch(ctx context.Context, as Caller, ref spec.Ref, version string, lifetime time.Duration) (watch.Interface, error) {
-	w, err := c.request(as, ref).VersionedParams(&metav1.ListOptions{
+	return openWatch(ctx, c.request(as, ref).VersionedParams(&metav1.ListOptions{
 		Watch:               true,
 		FieldSelector:       fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String(),
 		ResourceVersion:     version,
 		AllowWatchBookmarks: true,
 		TimeoutSeconds:      new(int64(lifetime / time.Second)),
-	}, c.parameters).Watch(quiet(ctx))
+	}, c.parameters))
+}
+
+func openWatch(ctx context.Context, req *rest.Request) (watch.Interface, error) {
+	w, err := req.Watch(quiet(ctx))
 	// client-go reports a timeout or a dropped connection as an empty watch.
 	if _, open := w.(*watch.StreamWatcher); err == nil && !open {
 		return nil, errors.New("the connection timed out or was dropped")
@@ -148,10 +152,17 @@ func (c *Client) GetPod(ctx context.Context, namespace, name string) (runtime.Ob
 	return do(ctx, c.own.Get().MaxRetries(0).Namespace(namespace).Resource("pods").Name(name))
 }
 
-// PodsOn lists and watches the pods of one node as the driver.
-func (c *Client) PodsOn(node string) *cache.ListWatch {
+// PodsOn lists and watches the pods of one node as the driver, and tells opened
+// the outcome of each attempt to watch. Finished pods are left out: they have
+// no volumes, and a tenant can leave any number of them.
+func (c *Client) PodsOn(node string, opened func(error)) *cache.ListWatch {
+	selector := fields.AndSelectors(
+		fields.OneTermEqualSelector("spec.nodeName", node),
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)),
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
+	).String()
 	request := func(options *metav1.ListOptions) *rest.Request {
-		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node).String()
+		options.FieldSelector = selector
 		return c.own.Get().MaxRetries(0).Resource("pods").VersionedParams(options, c.parameters)
 	}
 	return &cache.ListWatch{
@@ -162,7 +173,9 @@ func (c *Client) PodsOn(node string) *cache.ListWatch {
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.Watch = true
-			return request(&options).Watch(quiet(ctx))
+			w, err := openWatch(ctx, request(&options))
+			opened(err)
+			return w, err
 		},
 	}
 }

@@ -11,8 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
-
-	"github.com/keymount/keymount/pkg/fault"
 )
 
 const (
@@ -35,8 +33,8 @@ func NewEvents(client *Client, component, node string) *Events {
 	return &Events{client, corev1.EventSource{Component: component, Host: node}, make(chan *corev1.Event, eventQueueLength)}
 }
 
-// Record queues an Event. It never blocks: with a full queue the Event is lost.
-func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message string) {
+// Record queues an Event without blocking, and reports whether there was room.
+func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message string) bool {
 	if len(message) > maxEventMessage {
 		message = strings.ToValidUTF8(message[:maxEventMessage], "") + "..."
 	}
@@ -53,8 +51,9 @@ func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message
 		LastTimestamp:  now,
 		Count:          1,
 	}:
+		return true
 	default:
-		klog.InfoS("Dropped an Event: the queue is full", "pod", klog.KRef(about.Namespace, about.Name), "reason", reason)
+		return false
 	}
 }
 
@@ -79,8 +78,10 @@ func (e *Events) send(ctx context.Context, event *corev1.Event) error {
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			return nil
 		}
-		refused := ReasonOf(err) != fault.Unavailable || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
-		if refused || attempt == eventAttempts {
+		// Any other answer, a webhook's 500 say, may be about this namespace
+		// alone, and the queue is everyone's.
+		outage := apierrors.ReasonForError(err) == metav1.StatusReasonUnknown || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)
+		if attempt == eventAttempts || !outage && attempt > 1 {
 			return err
 		}
 		select {

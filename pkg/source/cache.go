@@ -41,15 +41,25 @@ type Cache struct {
 	client  *kube.Client
 	budget  *budget.Budget
 	watches prometheus.Gauge
-	pacer   *pacer
+	pacer   pacer
 
 	mu      sync.Mutex
 	entries map[key]*entry
+	slots   map[string]*slots
 }
 
 // NewCache returns an empty cache.
 func NewCache(client *kube.Client, memory *budget.Budget, watches prometheus.Gauge) *Cache {
-	return &Cache{client: client, budget: memory, watches: watches, pacer: newPacer(), entries: map[key]*entry{}}
+	return &Cache{client: client, budget: memory, watches: watches, entries: map[key]*entry{}, slots: map[string]*slots{}}
+}
+
+// slotsFor counts one more entry of a namespace. The caller holds c.mu.
+func (c *Cache) slotsFor(namespace string) *slots {
+	if c.slots[namespace] == nil {
+		c.slots[namespace] = &slots{free: make(chan struct{}, backgroundRequests)}
+	}
+	c.slots[namespace].entries++
+	return c.slots[namespace]
 }
 
 // Subscriber is one volume's side of its subscriptions.
@@ -102,6 +112,9 @@ func (s *Subscription) Close() {
 	delete(e.subscriptions, s)
 	if len(e.subscriptions) == 0 {
 		delete(e.cache.entries, e.key)
+		if e.background.entries--; e.background.entries == 0 {
+			delete(e.cache.slots, e.identity.Namespace)
+		}
 		e.stop()
 		e.claim.Release()
 	}

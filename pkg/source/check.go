@@ -9,6 +9,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/kube"
+	"github.com/keymount/keymount/pkg/spec"
 )
 
 // recheckEvery, with a tenth of jitter, keeps rechecks within a minute.
@@ -18,7 +19,7 @@ const recheckEvery = 54 * time.Second
 // shares the next.
 func (e *entry) checkLoop(ctx context.Context) {
 	var (
-		retry    = retry{pacer: e.cache.pacer}
+		retry    = retry{pacer: &e.cache.pacer}
 		err      error
 		watching bool
 	)
@@ -91,7 +92,7 @@ func (e *entry) check(ctx context.Context) error {
 func (e *entry) findCurrent(ctx context.Context, candidate *Object, needed bool, began time.Time) (*Object, error) {
 	if !candidate.exists() {
 		if !needed {
-			defer e.cache.pacer.background()()
+			defer e.background.take(ctx)()
 		}
 		return e.fetch(ctx)
 	}
@@ -149,7 +150,11 @@ func (e *entry) adopt(object, before *Object) *Object {
 }
 
 // read makes one GET. An object that does not exist is no error.
-func (e *entry) read(ctx context.Context, get getter) (*Object, error) {
+func (e *entry) read(ctx context.Context, get func(context.Context, kube.Caller, spec.Ref) (runtime.Object, error)) (*Object, error) {
+	// Even an absent object costs an entry and a watch.
+	if err := e.reserve(demand{}, false); err != nil {
+		return nil, err
+	}
 	m := meter{entry: e}
 	var obj runtime.Object
 	err := e.asIdentity(func(as kube.Caller) (err error) {
@@ -180,7 +185,7 @@ func (e *entry) admit(s *Subscription, current *Object, err error) error {
 		return err
 	}
 	// A sibling's token may have made the request, but the pod needs its own.
-	if !e.identity.Driver && s.subscriber.Token.usable() == nil {
+	if !e.identity.Driver && s.subscriber.Token.usable(time.Now()) == nil {
 		return e.noToken()
 	}
 	e.mu.Lock()

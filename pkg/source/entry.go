@@ -17,6 +17,8 @@ type entry struct {
 	cache *Cache
 	claim *budget.Claim
 	stop  context.CancelFunc
+	// background is shared by the entries of a namespace.
+	background *slots
 
 	// asked starts a check even during an outage; proposed does not.
 	asked, proposed signal
@@ -28,8 +30,10 @@ type entry struct {
 	// latest is the newest version seen. Subscribers may not be cleared for it.
 	latest             *Object
 	checkErr, watchErr error
-	// The largest response and the largest object so far.
-	wireBytes, objectBytes int64
+	// held covers the largest version that was kept, and wanted also what is arriving.
+	held, wanted demand
+	// lastOutage is when the API server last failed this entry.
+	lastOutage time.Time
 }
 
 // waiter is a new pod's Confirm.
@@ -58,32 +62,12 @@ func (s signal) clear() {
 func newEntry(c *Cache, k key) *entry {
 	ctx, stop := context.WithCancel(context.Background())
 	e := &entry{
-		key: k, cache: c, claim: c.budget.Claim(k.identity.Namespace), stop: stop,
+		key: k, cache: c, claim: c.budget.Claim(k.identity.Namespace), stop: stop, background: c.slotsFor(k.identity.Namespace),
 		asked: make(signal, 1), proposed: make(signal, 1), rewatch: make(signal, 1),
 		subscriptions: map[*Subscription]struct{}{},
 	}
 	go e.checkLoop(ctx)
 	return e
-}
-
-// entryBytes is about what an entry's goroutines and open stream cost.
-const entryBytes = 64 << 10
-
-// reserve claims memory for a response and an object of these sizes: twice
-// each, for a buffer that grows by doubling and for the next version. It never
-// falls below what the held object needs, so an update of that size always fits.
-func (e *entry) reserve(wire, object int64) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	wire, object = max(wire, e.wireBytes), max(object, e.objectBytes)
-	if err := e.claim.Grow(entryBytes + 2*wire + 2*object); err != nil {
-		// Give back what the refused response had claimed so far.
-		e.wireBytes = min(e.wireBytes, e.objectBytes)
-		e.claim.Set(2*e.wireBytes + 2*e.objectBytes)
-		return fault.Errorf(fault.Limit, "cannot hold %s: %w", e.ref, err)
-	}
-	e.wireBytes, e.objectBytes = wire, object
-	return nil
 }
 
 // any reports whether some subscription satisfies test.

@@ -14,10 +14,13 @@ func (e *entry) outcome(verb string, err error) error {
 	if err != nil && fault.ReasonOf(err) != fault.Internal {
 		return err
 	}
-	reason := kube.ReasonOf(err)
-	if err != nil && reason != fault.Forbidden {
-		// The driver's own token is renewed without a publish, so its 401 is
-		// retried like an outage.
+	// Only the driver's own 401 gets here. That token is renewed without a
+	// publish, so it is retried like an outage.
+	outage := err != nil && kube.ReasonOf(err) != fault.Forbidden
+	if outage {
+		e.noteOutage()
+	}
+	if outage || err != nil && e.serverMayBeStarting() {
 		return fault.Errorf(fault.Unavailable, "cannot %s %s: the API server is unavailable: %w", verb, e.ref, err)
 	}
 	e.cache.pacer.answers.Add(1)
@@ -43,6 +46,9 @@ func (e *entry) grantCommands() string {
 }
 
 func (e *entry) noToken() error {
+	if e.serverMayBeStarting() {
+		return fault.Errorf(fault.Unavailable, "cannot read %s: the API server is back from an outage, and accepts no token of the pod yet", e.ref)
+	}
 	return fault.Errorf(fault.Unauthorized, "cannot read %s: no token of ServiceAccount \"%s/%s\" is valid. "+
 		"Kubelet renews it at its next sync of a running pod, if the CSIDriver has tokenRequests with the audience \"\" and requiresRepublish",
 		e.ref, e.identity.Namespace, e.identity.ServiceAccount)

@@ -1,16 +1,40 @@
 package source
 
 import (
-	"context"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/keymount/keymount/pkg/kube"
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/fault"
 )
 
-type getter func(context.Context, kube.Caller, spec.Ref) (runtime.Object, error)
+// entryBytes is about what an entry's goroutines and open stream cost.
+const entryBytes = 64 << 10
+
+// demand is the size of a response and of the object in it.
+type demand struct{ wire, object int64 }
+
+// bytes counts each twice, for a buffer that grows by doubling and for the next version.
+func (d demand) bytes() int64 { return entryBytes + 2*d.wire + 2*d.object }
+
+// reserve claims memory for d. The claim never falls below what a version that
+// was kept needed, so an update of that size always fits.
+func (e *entry) reserve(d demand, keep bool) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d = demand{max(d.wire, e.wanted.wire), max(d.object, e.wanted.object)}
+	if err := e.claim.Grow(d.bytes()); err != nil {
+		if e.wanted != e.held {
+			e.wanted = e.held
+			e.claim.Set(e.held.bytes())
+		}
+		return fault.Errorf(fault.Limit, "cannot hold %s: %w", e.ref, err)
+	}
+	if e.wanted = d; keep {
+		e.held = d
+	}
+	return nil
+}
 
 // meter charges one response, or one watch, to its entry's claim as the bytes
 // arrive.
@@ -21,7 +45,7 @@ type meter struct {
 }
 
 func (m *meter) count(bytes int) error {
-	err := m.entry.reserve(m.bytes.Add(int64(bytes)), 0)
+	err := m.entry.reserve(demand{wire: m.bytes.Add(int64(bytes))}, false)
 	if err != nil {
 		m.refusal.Store(&err)
 	}
@@ -35,7 +59,7 @@ func (m *meter) keep(obj runtime.Object) (*Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return object, m.entry.reserve(0, object.size())
+	return object, m.entry.reserve(demand{object: object.size()}, true)
 }
 
 // explain replaces the read error that a refusal caused with the refusal.

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/keymount/keymount/pkg/budget"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/kube"
 	"github.com/keymount/keymount/pkg/render"
@@ -37,22 +37,29 @@ type PodRef struct {
 // Pods holds the pods of this node.
 type Pods struct {
 	client *kube.Client
+	budget *budget.Budget
 	node   string
 
 	mu        sync.Mutex
-	byUID     map[types.UID]Pod
+	byUID     map[types.UID]cachedPod
 	followers map[types.UID]map[*Subscriber]struct{}
 	listed    bool
+	watchErr  error
+}
+
+type cachedPod struct {
+	Pod
+	claim *budget.Claim
 }
 
 // NewPods returns a cache that is empty until Run fills it.
-func NewPods(client *kube.Client, node string) *Pods {
-	return &Pods{client: client, node: node, byUID: map[types.UID]Pod{}, followers: map[types.UID]map[*Subscriber]struct{}{}}
+func NewPods(client *kube.Client, memory *budget.Budget, node string) *Pods {
+	return &Pods{client: client, budget: memory, node: node, byUID: map[types.UID]cachedPod{}, followers: map[types.UID]map[*Subscriber]struct{}{}}
 }
 
 // Run keeps the cache current until ctx ends.
 func (p *Pods) Run(ctx context.Context) {
-	cache.NewReflectorWithOptions(p.client.PodsOn(p.node), &corev1.Pod{}, podStore{p}, cache.ReflectorOptions{
+	cache.NewReflectorWithOptions(p.client.PodsOn(p.node, p.watchOpened), &corev1.Pod{}, podStore{p}, cache.ReflectorOptions{
 		Name:    "pods",
 		Backoff: &wait.Backoff{Duration: outageRetry / 2, Factor: 2, Cap: 2 * outageRetry, Steps: math.MaxInt32, Jitter: 1},
 	}).RunWithContext(ctx)
@@ -60,7 +67,7 @@ func (p *Pods) Run(ctx context.Context) {
 
 // Verify returns the pod, if it exists on this node exactly as described.
 func (p *Pods) Verify(ctx context.Context, ref PodRef) (Pod, error) {
-	pod, _ := p.Latest(ref.UID, Pod{})
+	pod := p.Latest(ref.UID, Pod{})
 	if pod.Pod == nil {
 		obj, err := p.client.GetPod(ctx, ref.Namespace, ref.Name)
 		if err != nil && kube.ReasonOf(err) != fault.Missing {
@@ -78,15 +85,34 @@ func (p *Pods) Verify(ctx context.Context, ref PodRef) (Pod, error) {
 	return pod, nil
 }
 
-// Latest returns the newer of held and the cached pod, and whether the cache
-// has been filled.
-func (p *Pods) Latest(uid types.UID, held Pod) (pod Pod, listed bool) {
+// Health reports whether the cache has been filled, and why it is not current.
+func (p *Pods) Health() (listed bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.listed, p.watchErr
+}
+
+func (p *Pods) watchOpened(err error) {
+	if err != nil {
+		err = fault.Errorf(fault.Unavailable, "the driver cannot watch pods: %w", err)
+	}
+	p.mu.Lock()
+	changed := (err == nil) != (p.watchErr == nil)
+	p.watchErr = err
+	p.mu.Unlock()
+	if changed {
+		p.notifyAll()
+	}
+}
+
+// Latest returns the newer of held and the cached pod.
+func (p *Pods) Latest(uid types.UID, held Pod) Pod {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if cached, ok := p.byUID[uid]; ok && !older(cached.version, held.version) {
-		return cached.sharing(held), p.listed
+		return cached.sharing(held)
 	}
-	return held, p.listed
+	return held
 }
 
 // sharing returns p with other's pointer, if they differ only in version.
@@ -114,72 +140,20 @@ func (p *Pods) Follow(uid types.UID, subscriber *Subscriber) (stop func()) {
 	}
 }
 
-// podStore is the Reflector's side of Pods.
-type podStore struct{ *Pods }
-
-func (s podStore) Add(obj any) error { return s.Update(obj) }
-
-func (s podStore) Update(obj any) error {
-	full, ok := obj.(*corev1.Pod)
-	if !ok {
-		return fmt.Errorf("expected a pod, got a %T", obj)
-	}
-	pod := Pod{render.TrimPod(full), full.ResourceVersion}
-	s.mu.Lock()
-	held := s.byUID[pod.UID]
-	pod = pod.sharing(held)
-	s.byUID[pod.UID] = pod
-	s.mu.Unlock()
-	if pod.Pod != held.Pod {
-		s.notify(pod.UID)
-	}
-	return nil
-}
-
-func (s podStore) Delete(obj any) error {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.byUID, pod.UID)
-	}
-	return nil
-}
-
-func (s podStore) Replace(objs []any, _ string) error {
-	present := make(map[types.UID]bool, len(objs))
-	for _, obj := range objs {
-		if err := s.Update(obj); err != nil {
-			return err
-		}
-		present[obj.(*corev1.Pod).UID] = true // Update checked.
-	}
-	var orphans []types.UID
-	s.mu.Lock()
-	s.listed = true
-	for uid := range s.byUID {
-		if !present[uid] {
-			delete(s.byUID, uid)
-		}
-	}
-	for uid := range s.followers {
-		if !present[uid] {
-			orphans = append(orphans, uid)
-		}
-	}
-	s.mu.Unlock()
-	for _, uid := range orphans {
-		s.notify(uid)
-	}
-	return nil
-}
-
-func (podStore) Resync() error { return nil }
-
-func (s podStore) notify(uid types.UID) {
-	s.mu.Lock()
-	followers := slices.Collect(maps.Keys(s.followers[uid]))
-	s.mu.Unlock()
+func (p *Pods) notify(uid types.UID) {
+	p.mu.Lock()
+	followers := slices.Collect(maps.Keys(p.followers[uid]))
+	p.mu.Unlock()
 	for _, follower := range followers {
 		follower.Notify(time.Now())
+	}
+}
+
+func (p *Pods) notifyAll() {
+	p.mu.Lock()
+	followed := slices.Collect(maps.Keys(p.followers))
+	p.mu.Unlock()
+	for _, uid := range followed {
+		p.notify(uid)
 	}
 }

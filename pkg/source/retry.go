@@ -16,33 +16,55 @@ import (
 const (
 	firstRetry  = 50 * time.Millisecond
 	outageRetry = 500 * time.Millisecond
-	// refusedRetry is for what waiting is unlikely to cure, such as a 403.
+	// refusedRetry is where the wait ends up for what time is unlikely to cure,
+	// such as a 403.
 	refusedRetry = 12 * time.Second
-
-	// backgroundRequests bounds how many requests that no pod waits for are
-	// opened at once. Each could otherwise dial a connection of its own.
-	backgroundRequests = 32
 )
+
+// startUp is how long after an outage a 401 or 403 counts as part of it. An API
+// server that is starting refuses everyone until it has loaded its RBAC rules.
+const startUp = 15 * time.Second
+
+func (e *entry) noteOutage() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastOutage = time.Now()
+}
+
+func (e *entry) serverMayBeStarting() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return time.Since(e.lastOutage) < startUp
+}
+
+// slots bounds how many requests that no pod waits for one namespace opens at
+// once. After a restart each could otherwise dial a connection of its own.
+type slots struct {
+	free    chan struct{}
+	entries int // Guarded by Cache.mu.
+}
+
+const backgroundRequests = 8
+
+// take waits for a slot, and returns the function that frees it. If ctx ends
+// first, the request that follows fails anyway.
+func (s *slots) take(ctx context.Context) (done func()) {
+	select {
+	case s.free <- struct{}{}:
+		return func() { <-s.free }
+	case <-ctx.Done():
+		return func() {}
+	}
+}
 
 // pacer keeps a node gentle on an API server in trouble: however many objects
 // it follows, about one retry a second goes out until one is answered. A new
 // pod's requests are never held back.
 type pacer struct {
 	answers atomic.Uint64
-	slots   chan struct{}
 
 	mu        sync.Mutex
 	nextProbe time.Time
-}
-
-func newPacer() *pacer {
-	return &pacer{slots: make(chan struct{}, backgroundRequests)}
-}
-
-// background waits for a slot, and returns the function that frees it.
-func (p *pacer) background() (done func()) {
-	p.slots <- struct{}{}
-	return func() { <-p.slots }
 }
 
 func (p *pacer) mayProbe() bool {
@@ -67,13 +89,15 @@ func (r *retry) reset() { r.delay = 0 }
 // wait returns when it is time to try again after err, which is nil for a
 // watch that ended early, or when a signal is raised. It returns false once ctx ends.
 func (r *retry) wait(ctx context.Context, err error, first, second signal) bool {
-	r.delay = min(max(2*r.delay, firstRetry), outageRetry)
-	delay := r.delay
 	outage := fault.ReasonOf(err) == fault.Unavailable
+	if outage || err == nil {
+		r.delay = min(max(2*r.delay, firstRetry), outageRetry)
+	} else {
+		r.delay = min(max(2*r.delay, outageRetry), refusedRetry)
+	}
+	delay := r.delay
 	if seconds, asked := apierrors.SuggestsClientDelay(err); outage && asked {
 		delay = max(delay, min(time.Duration(seconds)*time.Second, refusedRetry))
-	} else if !outage && err != nil {
-		delay = refusedRetry
 	}
 	answers := r.pacer.answers.Load()
 	for {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +17,8 @@ type Token struct {
 type credential struct {
 	value    string
 	received time.Time
-	rejected atomic.Bool
+	// retryAt is when a rejected token may be used again, in Unix nanoseconds.
+	retryAt atomic.Int64
 }
 
 // Set stores the token that kubelet sent at a given time. A token that the API
@@ -28,8 +30,8 @@ func (t *Token) Set(value string, received time.Time) {
 	}
 }
 
-func (t *Token) usable() *credential {
-	if c := t.current.Load(); c != nil && !c.rejected.Load() {
+func (t *Token) usable(now time.Time) *credential {
+	if c := t.current.Load(); c != nil && now.UnixNano() >= c.retryAt.Load() {
 		return c
 	}
 	return nil
@@ -53,15 +55,20 @@ func (e *entry) asIdentity(request func(kube.Caller) error) error {
 		if err == nil || kube.ReasonOf(err) != fault.Unauthorized {
 			return err
 		}
-		c.rejected.Store(true)
+		if e.serverMayBeStarting() {
+			c.retryAt.Store(time.Now().Add(2 * outageRetry).UnixNano())
+		} else {
+			c.retryAt.Store(math.MaxInt64)
+		}
 	}
 }
 
 func (e *entry) newestCredential() (newest *credential) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	now := time.Now()
 	for s := range e.subscriptions {
-		if c := s.subscriber.Token.usable(); c != nil && (newest == nil || c.received.After(newest.received)) {
+		if c := s.subscriber.Token.usable(now); c != nil && (newest == nil || c.received.After(newest.received)) {
 			newest = c
 		}
 	}

@@ -27,7 +27,7 @@ const (
 // watchLoop keeps one watch open. It is not a Reflector, which would also list,
 // hide a 401 or 403 behind old data, and retry on a schedule of its own.
 func (e *entry) watchLoop(ctx context.Context) {
-	retry := retry{pacer: e.cache.pacer}
+	retry := retry{pacer: &e.cache.pacer}
 	version := anyVersion
 	for {
 		began := time.Now()
@@ -43,6 +43,8 @@ func (e *entry) watchLoop(ctx context.Context) {
 		switch version = next; {
 		case err == nil && lasted >= watchLifetime:
 			continue
+		case err == nil:
+			e.noteOutage() // A server that shuts down ends its watches cleanly.
 		case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 			version, err = anyVersion, nil
 		case err != nil:
@@ -65,7 +67,7 @@ func (e *entry) watch(ctx context.Context, version string, lifetime time.Duratio
 	defer cancel()
 	m := meter{entry: e}
 	var w watch.Interface
-	done := e.cache.pacer.background()
+	done := e.background.take(ctx)
 	err := e.asIdentity(func(as kube.Caller) (err error) {
 		w, err = e.cache.client.Watch(kube.WithMeter(ctx, m.count), as, e.ref, version, lifetime)
 		return err

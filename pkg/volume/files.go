@@ -4,6 +4,7 @@ package volume
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/keymount/keymount/pkg/atomicdir"
 	"github.com/keymount/keymount/pkg/budget"
@@ -11,8 +12,12 @@ import (
 	"github.com/keymount/keymount/pkg/tree"
 )
 
-// spareBytes is how much too large a tmpfs may stay, to save remounts.
-const spareBytes = 128 << 10
+const (
+	// spareBytes is how much too large a tmpfs may stay, to save remounts.
+	spareBytes = 128 << 10
+	// shrinkEvery is how often a larger one is checked for files that were closed.
+	shrinkEvery = 5 * time.Second
+)
 
 // files is a volume's tmpfs. Its size limit is always claimed from the budget,
 // and is room for two generations plus whatever readers still hold open.
@@ -63,13 +68,17 @@ func (f *files) write(t *tree.Tree) (result atomicdir.Result, err error) {
 		if result, err = f.dir.Sync(root, t); err != nil {
 			return fmt.Errorf("write the volume: %w", err)
 		}
-		if result.Again == 0 && f.size > 2*footprint+spareBytes {
-			return f.resize(root, footprint, true)
+		if result.Again == 0 && f.oversized() {
+			if err = f.resize(root, footprint, true); f.oversized() {
+				result.Again = shrinkEvery
+			}
 		}
-		return nil
+		return err
 	})
 	return result, err
 }
+
+func (f *files) oversized() bool { return f.size > 2*f.footprint+spareBytes }
 
 // resize makes room for one more generation, or with shrink, for no more.
 func (f *files) resize(root int, footprint int64, shrink bool) error {
@@ -77,8 +86,9 @@ func (f *files) resize(root int, footprint int64, shrink bool) error {
 	if err != nil {
 		return err
 	}
-	size := max(usage.Used, footprint) + footprint
-	if usage.Used+footprint <= usage.Size && (!shrink || size >= usage.Size) {
+	used := usage.Used + usage.InodesUsed*atomicdir.InodeBytes
+	size := max(used, footprint) + footprint
+	if used+footprint <= usage.Size && (!shrink || size >= usage.Size) {
 		return nil
 	}
 	if err := f.claim.Grow(size); err != nil {

@@ -95,15 +95,14 @@ func (v *volume) report(err error, cleared bool) (again time.Duration) {
 	if h.events == nil {
 		h.events = rate.NewLimiter(rate.Every(eventEvery), eventBurst)
 	}
-	if !h.events.Allow() {
+	if !h.events.Allow() || !v.announce(err, cleared) {
 		return eventEvery
 	}
 	h.announced = news
-	v.announce(err, cleared)
 	return 0
 }
 
-func (v *volume) announce(err error, cleared bool) {
+func (v *volume) announce(err error, cleared bool) (queued bool) {
 	eventType, reason := corev1.EventTypeWarning, "VolumeStale"
 	var message string
 	switch {
@@ -117,7 +116,7 @@ func (v *volume) announce(err error, cleared bool) {
 		message = fmt.Sprintf("Volume %q is stale and keeps its last contents (%s): %v", v.name, fault.ReasonOf(err), err)
 	}
 	klog.InfoS("Volume changed state", "pod", v.podName(), "volume", v.name, "event", reason, "err", err)
-	v.m.Events.Record(corev1.ObjectReference{
+	return v.m.Events.Record(corev1.ObjectReference{
 		APIVersion: "v1", Kind: "Pod", Namespace: v.podRef.Namespace, Name: v.podRef.Name, UID: v.podRef.UID,
 	}, eventType, reason, message)
 }

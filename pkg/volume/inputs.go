@@ -54,8 +54,9 @@ func (v *volume) gather() (in inputs, watchErr, err error) {
 		unread = unread || state.Object == nil
 	}
 	if v.plan.UsesPod() {
-		var listed bool
-		v.pod, listed = v.m.Pods.Latest(v.podRef.UID, v.pod)
+		listed, podsErr := v.m.Pods.Health()
+		watchErr = cmp.Or(watchErr, podsErr)
+		v.pod = v.m.Pods.Latest(v.podRef.UID, v.pod)
 		if in.pod = v.pod.Pod; in.pod == nil && listed {
 			errs = append(errs, fault.Errorf(fault.UnknownPod, "the pod is gone from the API server, so its fields cannot be read"))
 		}
@@ -90,7 +91,8 @@ func (v *volume) render(in inputs, running bool) (*tree.Tree, error) {
 	}
 
 	next := rendering{inputs: in}
-	if v.plan.UsesPod() || v.plan.PerPod() || v.plan.UsesNodePublishSecret() {
+	// A frozen volume's objects must not outlive its subscriptions, which pay for them.
+	if v.spec.Frozen || v.plan.UsesPod() || v.plan.PerPod() || v.plan.UsesNodePublishSecret() {
 		next.tree, next.err = compute()
 	} else {
 		next.tree, next.err = v.recipe.renderOnce(v.binding, in.objects, running, compute)

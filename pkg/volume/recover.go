@@ -4,7 +4,6 @@ package volume
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -47,9 +46,12 @@ func (m *Manager) recover(ctx context.Context, rec *record.Volume, table *tmpfs.
 	}
 	defer unlock()
 	mount, err := m.completeMount(table.Find(rec.Target))
+	if err != nil {
+		return err
+	}
 	if mount == nil {
 		m.forget(rec.Target)
-		return errors.Join(err, m.Records.Delete(rec.Target))
+		return m.Records.Delete(rec.Target)
 	}
 	encoded, err := rec.Encode()
 	if err != nil {

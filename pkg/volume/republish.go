@@ -60,10 +60,10 @@ func (v *volume) deliver(ctx context.Context, secret map[string][]byte) {
 		}
 	}
 	v.deliveredAt = now
-	if v.tenant.publishes.acquire(ctx) != nil {
+	if v.tenant.updates.acquire(ctx) != nil {
 		v.notify(now)
 		return
 	}
-	defer v.tenant.publishes.release()
+	defer v.tenant.updates.release()
 	v.refresh(now)
 }
