@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keymount/keymount/pkg/manifest"
 	"github.com/keymount/keymount/pkg/spec"
 )
 
@@ -25,13 +26,13 @@ const (
 	exitTrouble = 2
 )
 
-// finding is a command's answer that something is wrong: a fault in the input,
+// findingError is a command's answer that something is wrong: a fault in the input,
 // or a volume that is stale or behind.
-type finding struct{ error }
+type findingError struct{ error }
 
 func asFinding(errs ...error) error {
 	if err := errors.Join(errs...); err != nil {
-		return finding{err}
+		return findingError{err}
 	}
 	return nil
 }
@@ -53,7 +54,7 @@ func Run(ctx context.Context, args []string, streams Streams, version string) in
 	if err == nil {
 		return exitOK
 	}
-	if found, ok := errors.AsType[finding](err); ok {
+	if found, ok := errors.AsType[findingError](err); ok {
 		remark(streams.Err, "error", found.error)
 		return exitFinding
 	}
@@ -96,18 +97,18 @@ Exit codes: 0 all is well; 1 the input has a fault, or a volume is stale or behi
 	return root
 }
 
-// remark writes each line of the errors once, after a label.
+// remark writes each error once, after a label, in the order of the input.
 func remark(w io.Writer, label string, errs ...error) {
-	err := errors.Join(errs...)
-	if err == nil {
-		return
-	}
 	var out strings.Builder
 	seen := map[string]bool{}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		if !seen[line] {
-			seen[line] = true
-			out.WriteString(label + ": " + printable(line) + "\n")
+	for _, err := range manifest.Sorted(errs...) {
+		if text := err.Error(); !seen[text] {
+			seen[text] = true
+			lines := strings.Split(text, "\n")
+			for i := range lines {
+				lines[i] = printable(lines[i])
+			}
+			out.WriteString(label + ": " + strings.Join(lines, "\n  ") + "\n")
 		}
 	}
 	fmt.Fprint(w, out.String())

@@ -32,7 +32,10 @@ each volume that was left alone because it cannot be converted exactly.`,
 		if err != nil {
 			return asFinding(err)
 		}
-		result := migrate.Run(set, *driver)
+		result, err := migrate.Run(set, *driver)
+		if err != nil {
+			return asFinding(err)
+		}
 		if _, err := io.WriteString(cmd.OutOrStdout(), result.Text); err != nil {
 			return err
 		}

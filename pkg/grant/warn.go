@@ -4,7 +4,7 @@ import (
 	"github.com/keymount/keymount/pkg/manifest"
 )
 
-// Warnings says where a grant reaches further than the volume that it is for.
+// Warnings says where a grant reaches further than its volume, or may not reach it.
 func Warnings(grants []Grant, set *manifest.Set) []error {
 	tokenless := map[[2]string]bool{}
 	for _, account := range set.ServiceAccounts {
@@ -15,6 +15,10 @@ func Warnings(grants []Grant, set *manifest.Set) []error {
 	var warnings []error
 	for i, g := range grants {
 		w := g.Workload
+		if name, ok := g.sharedName(); ok {
+			warnings = append(warnings, w.Position().Errorf("%s reads a Secret and a ConfigMap that are both named %q; if kustomize generates both, "+
+				"it gives the Role one hash for the two, so rename one or run rbac on kustomize's output", w, name))
+		}
 		if i > 0 && grants[i-1].Workload == w {
 			continue
 		}
@@ -32,4 +36,15 @@ func Warnings(grants []Grant, set *manifest.Set) []error {
 		}
 	}
 	return warnings
+}
+
+func (g Grant) sharedName() (string, bool) {
+	seen := map[string]bool{}
+	for _, ref := range g.Refs {
+		if seen[ref.Name] {
+			return ref.Name, true
+		}
+		seen[ref.Name] = true
+	}
+	return "", false
 }

@@ -78,7 +78,7 @@ func (v *Volume) checkDeclaration(driver string, sameName int) error {
 	if v.Name == "" || sameName > 1 {
 		faults = append(faults, v.Errorf("each volume of a pod needs a name of its own"))
 	}
-	for _, e := range manifest.Entries(v.Node) {
+	for e := range manifest.Entries(v.Node) {
 		if e.Name != "name" && e.Name != "csi" && !manifest.IsNull(e.Value) {
 			faults = append(faults, v.errorAt(e.Key.Line, fmt.Errorf("%q cannot stand beside csi; indent or remove it", e.Name)))
 		}

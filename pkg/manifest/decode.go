@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"iter"
+	"maps"
 	"reflect"
 	"strconv"
 	"strings"
@@ -11,6 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keymount/keymount/pkg/spec"
 )
 
 // decoder fills API types from nodes by the API server's rules. Going through
@@ -64,7 +68,7 @@ func (d *decoder) into(n *yaml.Node, name string, target any) {
 func (d *decoder) decode(n *yaml.Node, name string, v reflect.Value, strict bool) {
 	n = Resolve(n)
 	scalar := Scalar(n)
-	if n.Kind == yaml.ScalarNode && scalar == nil {
+	if n.Kind == yaml.ScalarNode && scalar == nil { // Null is unset.
 		return
 	}
 	if v.Kind() == reflect.Pointer {
@@ -107,8 +111,8 @@ func (d *decoder) mapping(n *yaml.Node, name string, v reflect.Value, strict boo
 		d.refuseRepeats(entries)
 	}
 	if v.Kind() == reflect.Map {
-		v.Set(reflect.MakeMapWithSize(v.Type(), len(entries)))
-		for _, e := range entries {
+		v.Set(reflect.MakeMapWithSize(v.Type(), len(n.Content)/2))
+		for e := range entries {
 			element := reflect.New(v.Type().Elem()).Elem()
 			d.decode(e.Value, name+"."+e.Name, element, false)
 			v.SetMapIndex(reflect.ValueOf(e.Name).Convert(v.Type().Key()), element)
@@ -116,35 +120,27 @@ func (d *decoder) mapping(n *yaml.Node, name string, v reflect.Value, strict boo
 		return
 	}
 	fields := fieldsOf(v.Type())
-	for _, e := range entries {
+	for e := range entries {
 		if index, ok := fields[e.Name]; ok {
 			field := v.FieldByIndex(index)
 			field.SetZero()
 			d.decode(e.Value, e.Name, field, strict)
 		} else if strict {
-			d.fail(e.Key, "%s has no field %q%s", name, e.Name, suggest(e.Name, fields))
+			// The key is not shown, as it can be part of a value that lost its indentation.
+			d.fail(e.Key, "%s has no such field%s", name, spec.Suggest(e.Name, maps.Keys(fields)))
 		}
 	}
 }
 
-func (d *decoder) refuseRepeats(entries []Entry) {
-	first := make(map[string]int, len(entries))
-	for _, e := range entries {
+func (d *decoder) refuseRepeats(entries iter.Seq[Entry]) {
+	first := map[string]int{}
+	for e := range entries {
 		if line, ok := first[e.Name]; ok {
 			d.fail(e.Key, "%q is already set on line %d", e.Name, line)
 		} else if !e.Merged {
 			first[e.Name] = e.Key.Line
 		}
 	}
-}
-
-func suggest(name string, fields map[string][]int) string {
-	for field := range fields {
-		if strings.EqualFold(strings.TrimSuffix(name, "s"), strings.TrimSuffix(field, "s")) {
-			return fmt.Sprintf("; did you mean %q?", field)
-		}
-	}
-	return ""
 }
 
 // setScalar stores a scalar, or says what v needs instead.

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -86,15 +88,22 @@ func (f *File) documents() (documents []*yaml.Node, faults []error) {
 		f.JSON = true
 		return values, nil
 	}
+	type piece struct {
+		documents []*yaml.Node
+		err       error
+	}
+	var pieces []*piece
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0)) // Parsing is most of any command's time.
 	c := newCursor(f.Text)
 	start, firstLine := 0, 1
 	cut := func(end int) {
-		parsed, err := f.parseYAML(f.Text[start:end], firstLine)
-		documents = append(documents, parsed...)
-		if err != nil {
-			faults = append(faults, err)
-		}
-		start, firstLine = c.offset, c.line
+		p, text, line := &piece{}, f.Text[start:end], firstLine
+		group.Go(func() error {
+			p.documents, p.err = f.parseYAML(text, line)
+			return nil
+		})
+		pieces, start, firstLine = append(pieces, p), c.offset, c.line
 	}
 	for c.offset < len(f.Text) {
 		lineStart := c.offset
@@ -103,6 +112,10 @@ func (f *File) documents() (documents []*yaml.Node, faults []error) {
 		}
 	}
 	cut(len(f.Text))
+	_ = group.Wait() // Each piece keeps its own error.
+	for _, p := range pieces {
+		documents, faults = append(documents, p.documents...), append(faults, p.err)
+	}
 	return documents, faults
 }
 

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"iter"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -24,41 +25,42 @@ type Entry struct {
 	Merged bool
 }
 
-// Entries lists a mapping, and nothing for any other node. Where a name repeats,
+// Entries visits a mapping, and nothing for any other node. Where a name repeats,
 // the last entry counts.
-func Entries(n *yaml.Node) []Entry {
+func Entries(n *yaml.Node) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) { eachEntry(n, false, yield) }
+}
+
+func eachEntry(n *yaml.Node, merged bool, yield func(Entry) bool) bool {
 	if n = Resolve(n); n == nil || n.Kind != yaml.MappingNode {
-		return nil
+		return true
 	}
-	var merged []Entry
-	own := make([]Entry, 0, len(n.Content)/2)
-	for i := 0; i+1 < len(n.Content); i += 2 {
-		key, value := n.Content[i], n.Content[i+1]
-		if key.Tag != "!!merge" {
-			own = append(own, Entry{Name: keyName(key), Key: key, Value: value})
+	for i := 0; i < len(n.Content); i += 2 {
+		if n.Content[i].Tag != "!!merge" {
 			continue
 		}
-		bases := []*yaml.Node{value}
-		if list := Resolve(value); list.Kind == yaml.SequenceNode {
+		bases := n.Content[i+1 : i+2]
+		if list := Resolve(bases[0]); list.Kind == yaml.SequenceNode {
 			bases = list.Content
 		}
 		for j := len(bases) - 1; j >= 0; j-- {
-			for _, e := range Entries(bases[j]) {
-				e.Merged = true
-				merged = append(merged, e)
+			if !eachEntry(bases[j], true, yield) {
+				return false
 			}
 		}
 	}
-	if merged == nil {
-		return own
+	for i := 0; i < len(n.Content); i += 2 {
+		if key := n.Content[i]; key.Tag != "!!merge" && !yield(Entry{keyName(key), key, n.Content[i+1], merged}) {
+			return false
+		}
 	}
-	return append(merged, own...)
+	return true
 }
 
 // Find returns the entry of that name. Its nodes are nil if there is none.
 func Find(n *yaml.Node, name string) Entry {
 	var found Entry
-	for _, e := range Entries(n) {
+	for e := range Entries(n) {
 		if e.Name == name {
 			found = e
 		}
@@ -101,6 +103,9 @@ func text(n *yaml.Node) string {
 }
 
 func keyName(n *yaml.Node) string {
+	if n.Tag == "!!str" && len(n.Value) > len("off") { // Nearly every key, without an allocation.
+		return n.Value
+	}
 	switch key := Scalar(n).(type) {
 	case string:
 		return key

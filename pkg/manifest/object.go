@@ -15,6 +15,18 @@ type Object struct{ *Resource }
 // data, or data with binaryData. The map is not nil unless there is an error.
 func (o *Object) Data() (map[string][]byte, error) {
 	d := decoder{resource: o.Resource}
+	for _, field := range []string{"data", "stringData", "binaryData"} {
+		for e := range Entries(Lookup(o.Node, field)) {
+			if len(validation.IsConfigMapKey(e.Name)) > 0 {
+				d.fail(e.Key, `a key may hold only letters, digits, "-", "_" and ".", and may not start with ".."`)
+			}
+		}
+	}
+	// No other fault may name such a key: it can be a value that lost its indentation.
+	if err := errors.Join(d.faults...); err != nil {
+		return nil, err
+	}
+
 	var binary map[string][]byte
 	var plain map[string]string
 	if o.Kind == "Secret" {
@@ -32,15 +44,9 @@ func (o *Object) Data() (map[string][]byte, error) {
 	for key, value := range plain {
 		data[key] = []byte(value)
 	}
-	for _, field := range []string{"data", "stringData", "binaryData"} {
-		for _, e := range Entries(Lookup(o.Node, field)) {
-			// The key is not shown: a value that lost its indentation reads as one.
-			if len(validation.IsConfigMapKey(e.Name)) > 0 {
-				d.fail(e.Key, `a key may hold only letters, digits, "-", "_" and ".", and may not start with ".."`)
-			}
-			if _, both := plain[e.Name]; both && field == "binaryData" {
-				d.fail(e.Key, "the key %q is in both data and binaryData", e.Name)
-			}
+	for e := range Entries(Lookup(o.Node, "binaryData")) {
+		if _, both := plain[e.Name]; both {
+			d.fail(e.Key, "the key %q is in both data and binaryData", e.Name)
 		}
 	}
 	size := 0

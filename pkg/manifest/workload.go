@@ -42,7 +42,7 @@ func findWorkloads(r *Resource) []*Workload {
 		} else if volumes := Lookup(n, "spec", "volumes"); volumes != nil && (volumes.Kind == yaml.SequenceNode || Lookup(volumes, "name") != nil) {
 			found = append(found, newWorkload(r, len(found), n, volumes))
 		} else {
-			for _, e := range Entries(n) {
+			for e := range Entries(n) {
 				search(e.Value)
 			}
 		}

@@ -43,7 +43,7 @@ func checkFields(parent string, n *yaml.Node) error {
 			}
 		}
 	}
-	for _, e := range manifest.Entries(n) {
+	for e := range manifest.Entries(n) {
 		if !slices.Contains(strings.Fields(knownFields(parent)), e.Name) {
 			return fmt.Errorf("%s has %q, which Keymount has no exact match for", parent, e.Name)
 		}
@@ -89,7 +89,7 @@ func knownFields(parent string) string {
 
 // fields lists a mapping without what kubelet takes as unset: null and "items: []".
 func fields(n *yaml.Node) []manifest.Entry {
-	return slices.DeleteFunc(manifest.Entries(n), func(e manifest.Entry) bool {
+	return slices.DeleteFunc(slices.Collect(manifest.Entries(n)), func(e manifest.Entry) bool {
 		value := manifest.Resolve(e.Value)
 		return value.Kind != yaml.MappingNode && len(value.Content) == 0 && manifest.Scalar(value) == nil
 	})

@@ -37,13 +37,15 @@ type candidate struct {
 }
 
 // Run converts each volume that it can convert exactly.
-func Run(set *manifest.Set, driver string) Result {
+func Run(set *manifest.Set, driver string) (Result, error) {
 	store := inspect.NewStore(set)
 	var candidates []*candidate
 	blocked := map[*yaml.Node]bool{}
+	workloads := map[*manifest.File][]*manifest.Workload{}
 	for _, w := range set.Workloads {
+		workloads[w.File] = append(workloads[w.File], w)
 		for i, node := range w.Volumes {
-			for _, e := range manifest.Entries(node) {
+			for e := range manifest.Entries(node) {
 				if slices.Contains([]string{"secret", "configMap", "projected"}, e.Name) && manifest.Resolve(e.Value).Kind == yaml.MappingNode {
 					c := &candidate{workload: w, index: i, source: e}
 					if c.err = c.convert(driver, store); c.err != nil {
@@ -68,8 +70,15 @@ func Run(set *manifest.Set, driver string) Result {
 			result.Notes = append(result.Notes, c.volume.Errorf("%s", note))
 		}
 	}
-	result.Text = join(set.Files, func(f *manifest.File) string { return rewrite(f, edits[f], driver) })
-	return result
+	var faults []error
+	result.Text = join(set.Files, func(f *manifest.File) string {
+		text := rewrite(f, edits[f], driver)
+		if len(edits[f]) > 0 && !readsBack(text, workloads[f], edits[f]) {
+			faults = append(faults, fmt.Errorf(`%s: cannot edit its volumes safely; write them without "?" keys or merge keys`, f.Name))
+		}
+		return text
+	})
+	return result, errors.Join(faults...)
 }
 
 func (c *candidate) node() *yaml.Node { return manifest.Resolve(c.workload.Volumes[c.index]) }

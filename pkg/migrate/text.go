@@ -25,13 +25,15 @@ func rewrite(f *manifest.File, candidates []*candidate, driver string) string {
 		return f.Text
 	}
 	e := newEditor(f.Text)
-	slices.SortFunc(candidates, func(a, b *candidate) int { return cmp.Compare(e.offset(a.source.Key), e.offset(b.source.Key)) })
+	candidates = slices.SortedFunc(slices.Values(candidates), func(a, b *candidate) int {
+		return cmp.Compare(e.offset(a.source.Key), e.offset(b.source.Key))
+	})
 	candidates = slices.CompactFunc(candidates, func(a, b *candidate) bool { return a.source.Key == b.source.Key })
 
 	var out strings.Builder
 	done := 0
 	for _, c := range candidates {
-		out.WriteString(string(e.text[done:e.offset(c.source.Key)]))
+		out.WriteString(string(e.text[done:max(done, e.offset(c.source.Key))]))
 		var comments []comment
 		flow := c.node().Style&yaml.FlowStyle != 0
 		if done, comments = e.extent(c.source, flow); flow {

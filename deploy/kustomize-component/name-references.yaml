@@ -1,0 +1,95 @@
+# Kustomize has no wildcards, so each attribute is listed for each place where
+# a kind keeps its pod. An entry without a kind covers every kind of that shape.
+nameReference:
+  - kind: Secret
+    version: v1
+    fieldSpecs:
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName1}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName2}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName3}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName4}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName5}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName6}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName7}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName8}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/secretName9}
+      - {kind: Pod, path: spec/volumes/csi/nodePublishSecretRef/name}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName1}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName2}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName3}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName4}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName5}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName6}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName7}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName8}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/secretName9}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/nodePublishSecretRef/name}
+      # Deployment, StatefulSet, DaemonSet, Job, ReplicaSet and custom kinds
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName1}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName2}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName3}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName4}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName5}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName6}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName7}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName8}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/secretName9}
+      - {path: spec/template/spec/volumes/csi/nodePublishSecretRef/name}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName1}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName2}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName3}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName4}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName5}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName6}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName7}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName8}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/secretName9}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/nodePublishSecretRef/name}
+  - kind: ConfigMap
+    version: v1
+    fieldSpecs:
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName1}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName2}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName3}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName4}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName5}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName6}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName7}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName8}
+      - {kind: Pod, path: spec/volumes/csi/volumeAttributes/configMapName9}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName1}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName2}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName3}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName4}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName5}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName6}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName7}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName8}
+      - {kind: PodTemplate, path: template/spec/volumes/csi/volumeAttributes/configMapName9}
+      # Deployment, StatefulSet, DaemonSet, Job, ReplicaSet and custom kinds
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName1}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName2}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName3}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName4}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName5}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName6}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName7}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName8}
+      - {path: spec/template/spec/volumes/csi/volumeAttributes/configMapName9}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName1}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName2}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName3}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName4}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName5}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName6}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName7}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName8}
+      - {kind: CronJob, path: spec/jobTemplate/spec/template/spec/volumes/csi/volumeAttributes/configMapName9}

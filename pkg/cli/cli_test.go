@@ -1,0 +1,219 @@
+package cli_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keymount/keymount/pkg/cli"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+const examples = "../../deploy/examples/"
+
+type result struct {
+	code           int
+	stdout, stderr string
+}
+
+func execute(tb testing.TB, stdin string, args ...string) result {
+	tb.Helper()
+	var stdout, stderr strings.Builder
+	code := cli.Run(tb.Context(), args, cli.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr}, "1.2.3")
+	return result{code, stdout.String(), stderr.String()}
+}
+
+func run(tb testing.TB, stdin, line string) result {
+	tb.Helper()
+	return execute(tb, stdin, strings.Fields("keymount "+line)...)
+}
+
+func read(tb testing.TB, name string) string {
+	tb.Helper()
+	text, err := os.ReadFile(name)
+	require.NoError(tb, err)
+	return string(text)
+}
+
+func golden(t *testing.T, name, got string) {
+	t.Helper()
+	if *update {
+		require.NoError(t, os.WriteFile(name, []byte(got), 0o600))
+	}
+	assert.Equal(t, read(t, name), got, "go test -update rewrites %s", name)
+}
+
+func TestGolden(t *testing.T) {
+	for name, line := range map[string]string{
+		"render":        "render -f testdata/app.yaml",
+		"render-faults": "render -f testdata/faults.yaml",
+		"rbac":          "rbac -f testdata/app.yaml",
+		"rbac-trusted":  "rbac -f testdata/app.yaml --trusted-namespaces shop,certs",
+		"rbac-faults":   "rbac -f testdata/faults.yaml",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := run(t, "", line)
+			golden(t, "testdata/"+name+".golden", fmt.Sprintf("%s--- stderr\n%s--- exit %d\n", r.stdout, r.stderr, r.code))
+			assert.NotContains(t, r.stdout+r.stderr, "hunter2")
+		})
+	}
+}
+
+func TestExamplesAreWhatTheCommandsPrint(t *testing.T) {
+	golden(t, examples+"kustomize/rbac.yaml", run(t, "", "rbac -f "+examples+"kustomize/deployment.yaml").stdout)
+	migrated := run(t, "", "migrate -f "+examples+"migration/before.yaml")
+	golden(t, examples+"migration/after.yaml", migrated.stdout)
+	assert.Contains(t, migrated.stderr, `subPath "app.conf" will follow updates`)
+	assert.Contains(t, migrated.stderr, `ServiceAccount "web" needs get, list and watch on ConfigMap "default/settings"`)
+}
+
+// Each "$ keymount" line of the manual must print what follows it there.
+func TestManual(t *testing.T) {
+	t.Chdir("../..")
+	session := regexp.MustCompile("(?s)```console\n\\$ keymount ((?:render|rbac|migrate) [^\n>]*)(> [^\n]*)?\n(.*?)```")
+	for _, page := range []string{"docs/cli.md", "docs/migration.md"} {
+		sessions := session.FindAllStringSubmatch(read(t, page), -1)
+		require.NotEmpty(t, sessions, page)
+		for _, s := range sessions {
+			r := run(t, "", s[1])
+			if s[2] != "" {
+				r.stdout = ""
+			}
+			assert.Equal(t, s[3], r.stdout+r.stderr, page)
+		}
+	}
+}
+
+func TestRenderWritesOneVolume(t *testing.T) {
+	dir := t.TempDir()
+	args := []string{"keymount", "render", "-f", "testdata/app.yaml", "-o", dir, "--volume"}
+	r := execute(t, "", append(args, "creds")...)
+	assert.Equal(t, 1, r.code)
+	assert.Contains(t, r.stderr, "--volume shop/statefulset/db-4/creds")
+
+	require.Zero(t, execute(t, "", append(args, "shop/statefulset/db-4/creds")...).code)
+	assert.Equal(t, 1, execute(t, "", append(args, "db-3/creds")...).code, "other bytes are in the way")
+	assert.Equal(t, "db.shop:*:*:app:hunter2-four", read(t, filepath.Join(dir, "pgpass")))
+}
+
+func workload(kind, metadata, attributes string) string {
+	return fmt.Sprintf(`---
+kind: %s
+metadata: {%s}
+spec:
+  template:
+    spec:
+      containers: [{name: c}]
+      volumes:
+        - {name: v, csi: {driver: csi.keymount.dev, readOnly: true, volumeAttributes: {%s}}}
+`, kind, metadata, attributes)
+}
+
+func TestOutcomes(t *testing.T) {
+	web := workload("Deployment", "name: web", "secretName: db")
+	secret := func(data string) string {
+		return "---\n{kind: Secret, metadata: {name: db}, data: {k: " + data + "}}\n"
+	}
+	delivered := strings.Replace(workload("Job", "name: j", `sources: "[nodePublishSecret: {}]"`), "readOnly", "nodePublishSecretRef: {name: db}, readOnly", 1)
+	perPod := workload("StatefulSet", "name: s", "secretName: db-$(POD_ORDINAL)")
+	crossing := workload("Job", "name: j", `sources: "[secret: {name: db, namespace: default}]"`)
+	for _, c := range []struct {
+		stdin, line string
+		code        int
+		want        string
+	}{
+		{"", "version", 0, "keymount 1.2.3"},
+		{"", "completion bash", 0, "__start_keymount"},
+		{"", "rendr", 2, "render"},
+		{"", "render", 2, "pass -f"},
+		{"", "render app.yaml", 2, "put -f before"},
+		{"", "rbac -f - --nope", 2, "keymount rbac --help"},
+		{"", "render -f -", 1, "the input is empty"},
+		{"", "migrate -f testdata/gone.yaml", 1, "gone.yaml"},
+		{"", "wait pod/db", 2, "secret/NAME"},
+		{"", "status -o yaml", 2, "use json"},
+		{"kind: Service", "render -f -", 0, "warning: the input has no Keymount volume"},
+		{web, "render -f - --volume w", 1, `no Keymount volume "w"`},
+		{web, "render -f - --allow-missing", 0, `warning: <stdin>:9: Deployment "default/web", volume "v": secretName: Secret "default/db" is not in the input`},
+		{web + secret("eA==") + secret("eA=="), "render -f -", 0, "0644"},
+		{web + secret("eA==") + secret("eQ=="), "render -f -", 1, "is also at <stdin>:11"},
+		{delivered, "render -f -", 1, "nodePublishSecretRef"},
+		{delivered + secret("/w=="), "render -f -", 1, "is binary"},
+		{delivered, "rbac -f -", 0, "need no grant"},
+		{strings.Replace(web, "csi.keymount.dev", "my.driver", 1), "rbac -f - --driver-name my.driver", 0, "- db\n"},
+		{web + web, "rbac -f -", 0, "- db\n"},
+		{web + strings.Replace(web, ": db", ": other", 1), "rbac -f -", 1, "with other needs"},
+		{workload("Job", "name: j", `secretName: "0123"`), "rbac -f - -n no", 0, "namespace: \"no\"\n"},
+		{workload("Job", "name: j", `sources: "[secret: {name: a}, configMap: {name: a}]"`), "rbac -f -", 0, `both named "a"`},
+		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "rbac -f -", 1, "cannot list"},
+		{workload("DaemonSet", "name: d", "secretName: $(NODE_NAME)") + secret("eA=="), "render -f - --node-name db", 0, "0644"},
+		{workload("Job", "name: j", "secretName: db-$(POD_ORDINAL)"), "rbac -f -", 1, "StatefulSet"},
+		{perPod, "rbac -f -", 0, "spec.replicas is not set"},
+		{perPod + "  replicas: 2000000000\n", "rbac -f -", 1, "at most 10000 replicas"},
+		{crossing, "rbac -f -", 1, "pass -n"},
+		{crossing, "rbac -f - -n shop", 0, "name: default\n    namespace: shop\n"},
+	} {
+		r := run(t, c.stdin, c.line)
+		assert.Equal(t, c.code, r.code, "%s\n%s", c.line, r.stderr)
+		assert.Contains(t, r.stdout+r.stderr, c.want, c.line)
+	}
+}
+
+func TestRoleNamesFollowTheWorkload(t *testing.T) {
+	name := func(kind, metadata, secret string) string {
+		r := run(t, workload(kind, metadata, `sources: "[secret: {namespace: shared, name: `+secret+`}]"`), "rbac -f -")
+		require.Zero(t, r.code, r.stderr)
+		return regexp.MustCompile(`keymount-\S+`).FindString(r.stdout)
+	}
+	long := strings.Repeat("x", 200)
+	names := map[string]bool{}
+	for _, c := range [][3]string{
+		{"Job", "namespace: a, name: b-c", "s"}, {"Job", "namespace: a-b, name: c", "s"}, {"Job", "namespace: a, name: b.c", "s"},
+		{"Job", "namespace: z, name: b-c", "s"}, {"Deployment", "namespace: a, name: b-c", "s"},
+		{"Job", "namespace: a, name: " + long + "1", "s"}, {"Job", "namespace: a, name: " + long + "2", "s"},
+		{"Job", "namespace: a, generateName: g-", "s"}, {"Job", "namespace: a, generateName: g-", "t"},
+	} {
+		got := name(c[0], c[1], c[2])
+		assert.False(t, names[got], c)
+		assert.LessOrEqual(t, len(got), 63)
+		names[got] = true
+	}
+	assert.True(t, names[name("Job", "namespace: a, name: b-c", "changed")], "a later run replaces the Role")
+}
+
+func TestMigrateJoinsFiles(t *testing.T) {
+	r := run(t, `{"kind": "Secret", "metadata": {"name": "extra"}}`, "migrate -f - -f "+examples+"migration/before.yaml")
+	require.Zero(t, r.code, r.stderr)
+	assert.Equal(t, run(t, "", "render -f "+examples+"migration/after.yaml"), run(t, r.stdout, "render -f -"))
+}
+
+func TestHelpAsAKubectlPlugin(t *testing.T) {
+	r := execute(t, "", "/usr/local/bin/kubectl-keymount", "rbac", "--help")
+	assert.Contains(t, r.stdout, "Usage:\n  kubectl keymount rbac -f")
+	assert.Contains(t, r.stdout, "kustomize build . | kubectl keymount rbac -f -")
+}
+
+func BenchmarkCommands(b *testing.B) {
+	for command, file := range map[string]string{"render": "after.yaml", "rbac": "after.yaml", "migrate": "before.yaml"} {
+		for _, workloads := range []int{1000, 10000} {
+			var input strings.Builder
+			one := read(b, examples+"migration/"+file) + "---\n"
+			for i := range workloads {
+				input.WriteString(strings.ReplaceAll(one, "\nmetadata:\n", fmt.Sprintf("\nmetadata:\n  namespace: n%d\n", i)))
+			}
+			b.Run(fmt.Sprint(command, "/", workloads), func(b *testing.B) {
+				for b.Loop() {
+					require.Zero(b, run(b, input.String(), command+" -f -").code)
+				}
+			})
+		}
+	}
+}
