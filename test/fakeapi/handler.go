@@ -1,7 +1,6 @@
 package fakeapi
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -74,7 +73,7 @@ func (s *Server) parse(r *http.Request) (*call, error) {
 	}
 	c.Request = Request{
 		Time:            time.Now(),
-		Verb:            map[string]string{http.MethodGet: "get", http.MethodPost: "create", http.MethodPatch: "patch"}[r.Method],
+		Verb:            map[string]string{http.MethodGet: "get", http.MethodPost: "create"}[r.Method],
 		Resource:        r.PathValue("resource"),
 		Namespace:       r.PathValue("namespace"),
 		Name:            r.PathValue("name"),
@@ -164,13 +163,6 @@ func (s *Server) answer(c *call) (runtime.Object, error) {
 		return s.apply(created.(Object)), nil
 	case !exists:
 		return nil, apierrors.NewNotFound(corev1.Resource(c.Resource), c.Name)
-	case c.Verb == "patch":
-		// The patches of Events only set scalars.
-		object = clone(object)
-		if err := json.Unmarshal(c.body, object); err != nil {
-			return nil, err
-		}
-		return s.apply(object), nil
 	}
 	return object, nil
 }

@@ -120,12 +120,11 @@ func (s *Server) Delete(resource, namespace, name string) {
 	}
 }
 
-// Events returns the Events that clients have written, oldest first.
+// Events returns the Events that clients have written.
 func (s *Server) Events() []*corev1.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var events []*corev1.Event
-	// An Event's name ends in its time of creation.
 	for _, object := range s.store.list(func(k key, _ Object) bool { return k.resource == Events }) {
 		events = append(events, object.(*corev1.Event).DeepCopy())
 	}

@@ -84,9 +84,7 @@ func NewNode() (*Node, error) {
 		return nil, err
 	}
 	n.API.Grant(fakeapi.Read(DriverUser, fakeapi.Pods, "", "")...)
-	n.API.Grant(
-		fakeapi.Rule{User: DriverUser, Verb: "create", Resource: fakeapi.Events},
-		fakeapi.Rule{User: DriverUser, Verb: "patch", Resource: fakeapi.Events})
+	n.API.Grant(fakeapi.Rule{User: DriverUser, Verb: "create", Resource: fakeapi.Events})
 	return n, n.WriteKubeconfig(n.Kubeconfig, "test", DriverUser)
 }
 

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"bytes"
-	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,15 +12,7 @@ import (
 )
 
 // Main is the TestMain of a package, one directory below test/, that runs the driver.
-func Main(m *testing.M) {
-	os.Exit(Isolate(func() int {
-		// These tests mostly wait, so the number of cores is the wrong default.
-		if err := flag.Set("test.parallel", "16"); err != nil {
-			panic(err)
-		}
-		return m.Run()
-	}))
-}
+func Main(m *testing.M) { os.Exit(Isolate(m.Run)) }
 
 // NewTestNode is NewNode for a test. At its end the test fails if the driver
 // leaked a secret, raced, panicked or does not stop cleanly.
