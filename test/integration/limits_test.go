@@ -1,0 +1,178 @@
+package integration
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// newCappedNode has a driver whose peak memory, with the pages of its volumes,
+// must stay within the container limit that goes with its budget.
+func newCappedNode(t *testing.T, budgetMiB int) *node {
+	t.Helper()
+	n := newStoppedNode(t, fmt.Sprintf("--memory-budget=%dMi", budgetMiB))
+	n.NoRaceDetector = true
+	n.start()
+	t.Cleanup(func() {
+		peak := int64(n.usage(t).PeakResident)
+		for _, path := range n.volumeMounts() {
+			var mount unix.Statfs_t
+			require.NoError(t, unix.Statfs(path, &mount))
+			peak += int64(mount.Blocks-mount.Bfree) * mount.Bsize
+		}
+		t.Logf("peak memory: %d MiB of %d MiB", peak/mebibyte, 2*budgetMiB+64)
+		require.Less(t, peak, int64(2*budgetMiB+64)*mebibyte)
+	})
+	return n
+}
+
+// lines is one line for each number below count.
+func lines(count int, format string) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format+"\n", i)
+	}
+	return text.String()
+}
+
+func manyKeys(count int) files {
+	data := files{}
+	for i := range count {
+		data[fmt.Sprint("k", i)] = v1
+	}
+	return data
+}
+
+// aliasBomb expands to 9^12 items.
+func aliasBomb() string {
+	bomb := "- &a0 [{key: password, path: p}]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("- &a%d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
+	}
+	return bomb
+}
+
+func TestEachLimitIsRefusedByName(t *testing.T) {
+	n := newCappedNode(t, 96)
+	n.secret("db", password(v1))
+	n.secret("big", password(padded(v1, mebibyte)))
+	n.secret("many", manyKeys(10_001))
+	n.secret("thousands", manyKeys(5000))
+	template := func(text string) attributes {
+		return attributes{"sources": fmt.Sprintf("- file: {path: f, template: '%s', envFrom: [{secretRef: {name: big}}]}", text)}
+	}
+	for name, c := range map[string]struct {
+		attrs attributes
+		says  string
+	}{
+		"attributes":        {fromDB("items", "[{key: password, path: p}] #"+strings.Repeat("x", 256<<10)), "256 KiB"},
+		"objects":           {attributes{"sources": lines(65, "- secret: {name: s%d, optional: true}")}, "64"},
+		"files":             {attributes{"secretName": "many"}, "10000 files"},
+		"files-multiplied":  {attributes{"sources": lines(4000, "- secret: {name: thousands, directory: d%d}")}, "10000 files"},
+		"bytes":             {attributes{"sources": lines(17, "- secret: {name: big, directory: d%d}")}, "16 MiB"},
+		"bytes-in-template": {template(strings.Repeat("${password}", 17)), "16 MiB"},
+		"work-in-template":  {template(strings.Repeat("${password}", 20_000)), "limit of"},
+		"bytes-in-filters":  {template("${password" + strings.Repeat("|base64", 100) + "}"), "limit of"},
+		"depth":             {fromDB("items", "[{key: password, path: "+strings.Repeat("d/", 32)+"f}]"), "32"},
+		"nesting":           {attributes{"sources": strings.Repeat("[", 200_000)}, "sources"},
+		"alias-bomb":        {fromDB("items", aliasBomb()), "items"},
+	} {
+		began := time.Now()
+		n.pod(name, c.attrs).refused(c.says)
+		t.Logf("%s: refused in %v", name, time.Since(began).Round(time.Millisecond))
+	}
+	n.requireEmpty()
+}
+
+func TestVolumesAtTheLimitsAreAccepted(t *testing.T) {
+	n := newCappedNode(t, 512)
+	n.secret("db", password(v1))
+	n.secret("big", password(padded(v1, mebibyte)))
+	n.secret("many", manyKeys(10_000))
+	for name, c := range map[string]struct {
+		attrs attributes
+		files int
+	}{
+		"objects": {attributes{"sources": lines(64, "- secret: {name: s%d, optional: true}")}, 0},
+		"files":   {attributes{"secretName": "many"}, 10_000},
+		"bytes":   {attributes{"sources": lines(16, "- secret: {name: big, directory: d%d}")}, 16},
+		"depth":   {fromDB("items", "[{key: password, path: "+strings.Repeat("d/", 31)+"f}]"), 1},
+	} {
+		require.Len(t, read(t, n.pod(name, c.attrs).publish().dir), c.files)
+	}
+}
+
+func TestUpdateOverALimitKeepsTheLastGoodFiles(t *testing.T) {
+	n := newCappedNode(t, 96)
+	v := n.running(fromDB("onSourceLoss", "clear"))
+	n.secret("db", manyKeys(10_001))
+	v.awaitStale(fault.Limit)
+	v.publish().holds(password(v1))
+	n.secret("db", password(v2))
+	v.reaches(password(v2))
+	v.awaitFresh()
+}
+
+func TestOneNamespaceGetsHalfTheBudgetAndHoldsUpNoOther(t *testing.T) {
+	const budgetMiB = 64
+	n := newCappedNode(t, budgetMiB)
+	n.openNamespace("greedy")
+	victim := n.running(fromDB())
+
+	// At once: volumes of distinct large objects, of one that keeps changing, and broken ones.
+	for i := range 64 {
+		n.secret(fmt.Sprint("greedy/big-", i), password(padded(v1, mebibyte)))
+	}
+	n.secret("greedy/db", password(v1))
+	n.pod("greedy/busy", fromDB()).publish()
+	stop := repeat(t, 20*time.Millisecond, func(i int) { n.secret("greedy/db", password(padded(numbered(i), 64<<10))) })
+	var results []func() error
+	for i := range 64 {
+		results = append(results,
+			n.pod(fmt.Sprint("greedy/one-", i), attributes{"secretName": fmt.Sprint("big-", i)}).publishAsync(),
+			n.pod(fmt.Sprint("greedy/all-", i), attributes{"sources": lines(64, "- secret: {name: big-%[1]d, directory: d%[1]d}")}).publishAsync(),
+			n.pod(fmt.Sprint("greedy/broken-", i), attributes{"secretName": "absent"}).publishAsync())
+	}
+
+	began := time.Now()
+	n.pod("during", fromDB()).publish().holds(password(v1))
+	t.Logf("another namespace's publish took %v", time.Since(began).Round(time.Millisecond))
+	for _, result := range results {
+		_ = result() // Which of them fit is a matter of timing.
+	}
+	stop()
+
+	var err error
+	for i := 0; err == nil; i++ {
+		require.Less(t, i, budgetMiB/2, "the namespace has more than half of the budget")
+		err = n.pod(fmt.Sprint("greedy/more-", i), attributes{"secretName": "big-0"}).tryPublish()
+	}
+	require.ErrorContains(t, err, `namespace "greedy"`)
+	require.ErrorContains(t, err, "budget")
+	require.LessOrEqual(t, n.metric(t, "keymount_budget_largest_namespace_bytes"), budgetMiB/2*mebibyte)
+
+	n.secret("db", password(padded(v2, mebibyte)))
+	victim.awaitValue(padded(v2, mebibyte))
+	n.pod("after", fromDB()).publish()
+}
+
+func TestUnansweredRequestHoldsUpNoOtherVolume(t *testing.T) {
+	n := newNode(t)
+	n.secret("stuck", password(v1))
+	hold := n.API.HoldNext(objectGet)
+	stuck := n.pod("stuck", attributes{"secretName": "stuck"}).publishAsync()
+	n.await(hold.Caught, "the request")
+
+	v := n.running(fromDB())
+	n.secret("db", password(v2))
+	v.reaches(password(v2))
+	v.unpublish()
+	hold.Release()
+	require.NoError(t, stuck())
+}
