@@ -9,6 +9,7 @@ import (
 )
 
 func TestBrokenUpdateKeepsTheLastGoodFiles(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		sources string
 		// broken is the Secret that cannot be published; nil deletes it.

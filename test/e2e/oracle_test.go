@@ -133,6 +133,7 @@ func (g *generator) writeObjects(s *scene) {
 }
 
 func TestSameFilesAsKubelet(t *testing.T) {
+	t.Parallel()
 	for seed, fsGroup := range []*int64{nil, new(int64(2000))} {
 		t.Run(fmt.Sprint("fsGroup=", fsGroup != nil), func(t *testing.T) {
 			s, g := parallel(t), &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}

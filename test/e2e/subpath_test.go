@@ -62,6 +62,7 @@ func TestFileHeldOpenDelaysNoOtherVolume(t *testing.T) {
 }
 
 func TestSubPathsFollowInEitherLayout(t *testing.T) {
+	t.Parallel()
 	for _, layout := range []string{"atomic", "plain"} {
 		t.Run(layout, func(t *testing.T) {
 			s := parallel(t)
