@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -44,7 +45,8 @@ type Client struct {
 // NewClient returns a client without a rate limit. It makes no request.
 func NewClient(config *rest.Config, requests *prometheus.CounterVec) (*Client, error) {
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Pod{}, &corev1.PodList{}, &corev1.Event{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion,
+		&corev1.Secret{}, &corev1.SecretList{}, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, &corev1.Pod{}, &corev1.PodList{}, &corev1.Event{})
 	scheme.AddKnownTypes(metav1.SchemeGroupVersion, &metav1.PartialObjectMetadata{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 
@@ -127,11 +129,33 @@ func (c *Client) GetMetadata(ctx context.Context, as Caller, ref spec.Ref) (runt
 	return do(ctx, c.request(as, ref).Name(ref.Name).SetHeader("Accept", acceptMetadata))
 }
 
+// List reads an object from the server's cache, which may be stale, and returns
+// the version to watch from. The object is nil if the cache has none.
+func (c *Client) List(ctx context.Context, as Caller, ref spec.Ref) (object runtime.Object, version string, err error) {
+	list, err := do(ctx, c.request(as, ref).VersionedParams(&metav1.ListOptions{FieldSelector: byName(ref), ResourceVersion: "0"}, c.parameters))
+	if err != nil {
+		return nil, "", err
+	}
+	if version, err = meta.NewAccessor().ResourceVersion(list); err != nil {
+		return nil, "", err
+	}
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		object = item
+		return nil
+	})
+	return object, version, err
+}
+
+// byName is the only selector that a Role's resourceNames covers.
+func byName(ref spec.Ref) string {
+	return fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String()
+}
+
 // Watch follows one object from a version, until the server ends it after lifetime.
 func (c *Client) Watch(ctx context.Context, as Caller, ref spec.Ref, version string, lifetime time.Duration) (watch.Interface, error) {
 	return openWatch(ctx, c.request(as, ref).VersionedParams(&metav1.ListOptions{
 		Watch:               true,
-		FieldSelector:       fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String(),
+		FieldSelector:       byName(ref),
 		ResourceVersion:     version,
 		AllowWatchBookmarks: true,
 		TimeoutSeconds:      new(int64(lifetime / time.Second)),

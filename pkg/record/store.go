@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
@@ -40,6 +41,11 @@ func Open(dir string, mounter *tmpfs.Mounter) (*Store, error) {
 // Check fails if the store is no longer mounted.
 func (s *Store) Check() error {
 	return s.with(func(int) error { return nil })
+}
+
+// Holds reports whether a path is the store, lies in it, or would cover it.
+func (s *Store) Holds(path string) bool {
+	return strings.HasPrefix(path+"/", s.dir+"/") || strings.HasPrefix(s.dir, path+"/")
 }
 
 // with goes through the mount, so that a record can never land on the disk below.

@@ -2,10 +2,10 @@ package source
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -16,39 +16,42 @@ import (
 const (
 	// A watch lives for one to two times this long, as a Reflector's does.
 	watchLifetime = 5 * time.Minute
-	// settleAfter is how long a new watch gets to send the object's state. It
-	// sends nothing for an object that is gone.
-	settleAfter = time.Second
-	// anyVersion starts a watch with the state in the server's cache. That may
-	// be stale, which is harmless: a watch only proposes.
-	anyVersion = "0"
+	// soundAfter is when a silent new watch counts as working. A server can
+	// accept a watch and then send only an error.
+	soundAfter = 200 * time.Millisecond
+	// steadyAfter is when a watch has lasted long enough to end the back-off.
+	steadyAfter = 10 * time.Second
 )
 
-// watchLoop keeps one watch open. It is not a Reflector, which would also list,
-// hide a 401 or 403 behind old data, and retry on a schedule of its own.
+// watchLoop lists the object and keeps one watch open. It is not a Reflector,
+// which would hide a 401 or 403 behind old data and retry on its own schedule.
 func (e *entry) watchLoop(ctx context.Context) {
 	retry := retry{pacer: &e.cache.pacer}
-	version := anyVersion
+	var version string
 	for {
-		began := time.Now()
 		e.rewatch.clear()
-		next, err := e.watch(ctx, version, wait.Jitter(watchLifetime, 1))
-		if ctx.Err() != nil {
-			return
+		var err error
+		var lasted time.Duration
+		if version == "" {
+			version, err = e.list(ctx)
 		}
-		lasted := time.Since(began)
-		if lasted > 10*time.Second && next != anyVersion {
+		if err == nil {
+			version, lasted, err = e.watch(ctx, version)
+		}
+		if lasted > steadyAfter {
 			retry.reset()
 		}
-		switch version = next; {
+		switch {
+		case ctx.Err() != nil:
+			return
 		case err == nil && lasted >= watchLifetime:
 			continue
 		case err == nil:
 			e.noteOutage() // A server that shuts down ends its watches cleanly.
 		case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
-			version, err = anyVersion, nil
-		case err != nil:
-			version = anyVersion
+			version, err = "", nil
+		default:
+			version = ""
 			if e.setErr(&e.watchErr, err) && fault.ReasonOf(err) == fault.Forbidden {
 				// Find out whether reading is forbidden too.
 				e.proposed.raise()
@@ -60,55 +63,80 @@ func (e *entry) watchLoop(ctx context.Context) {
 	}
 }
 
+// list proposes the object as the server's cache has it, and returns where to
+// watch from. That it may be stale is harmless, since a check comes first.
+func (e *entry) list(ctx context.Context) (version string, err error) {
+	defer e.background.take(ctx)()
+	m := meter{entry: e}
+	var obj runtime.Object
+	err = e.asIdentity(func(as kube.Caller) (err error) {
+		obj, version, err = e.cache.client.List(kube.WithMeter(ctx, m.count), as, e.ref)
+		return err
+	})
+	object := &Object{}
+	if err == nil && obj != nil {
+		object, err = m.keep(obj)
+	}
+	if err == nil {
+		e.propose(object)
+	}
+	return version, e.outcome("list", m.explain(err))
+}
+
 // watch follows the object until the watch ends, and returns where to resume.
-func (e *entry) watch(ctx context.Context, version string, lifetime time.Duration) (string, error) {
+func (e *entry) watch(ctx context.Context, version string) (next string, lasted time.Duration, err error) {
+	lifetime := wait.Jitter(watchLifetime, 1)
 	// The deadline is for a server that never ends the watch.
 	ctx, cancel := context.WithTimeout(ctx, lifetime+time.Minute)
 	defer cancel()
-	m := meter{entry: e}
+	m := &meter{entry: e}
 	var w watch.Interface
 	done := e.background.take(ctx)
-	err := e.asIdentity(func(as kube.Caller) (err error) {
+	err = e.asIdentity(func(as kube.Caller) (err error) {
 		w, err = e.cache.client.Watch(kube.WithMeter(ctx, m.count), as, e.ref, version, lifetime)
 		return err
 	})
 	done()
 	if err = e.outcome("watch", err); err != nil {
-		return version, err
+		return "", 0, err
 	}
 	defer w.Stop()
 	e.cache.watches.Inc()
 	defer e.cache.watches.Dec()
 
-	var settle <-chan time.Time
-	if version == anyVersion {
-		settle = time.After(settleAfter)
+	opened := time.Now()
+	if next, err = e.receive(w, m, version); err != nil {
+		err = e.outcome("watch", m.explain(err))
 	}
+	return next, time.Since(opened), err
+}
+
+// receive proposes each version that a watch sends, and returns the last.
+func (e *entry) receive(w watch.Interface, m *meter, version string) (string, error) {
+	sound := time.After(soundAfter)
 	for {
 		select {
-		case <-settle:
-			e.propose(&Object{})
+		case <-sound:
+			e.setErr(&e.watchErr, nil)
 		case event, open := <-w.ResultChan():
-			if !open || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			if !open {
 				return version, nil
 			}
 			if event.Type == watch.Error {
-				return version, e.outcome("watch", m.explain(apierrors.FromObject(event.Object)))
+				return "", apierrors.FromObject(event.Object)
 			}
 			object, err := m.keep(event.Object)
 			if err != nil {
-				return version, e.outcome("watch", err)
+				return "", err
 			}
 			version = object.Version
-			switch {
-			case event.Type == watch.Deleted, event.Type == watch.Bookmark && settle != nil:
-				e.propose(&Object{})
-			case event.Type != watch.Bookmark:
+			if event.Type == watch.Deleted {
+				object = &Object{}
+			}
+			if event.Type != watch.Bookmark {
 				e.propose(object)
 			}
 		}
-		settle = nil
-		e.setErr(&e.watchErr, nil)
 	}
 }
 

@@ -47,6 +47,9 @@ func (m *Manager) Publish(ctx context.Context, req Request) error {
 		}
 		m.forget(req.Target)
 	}
+	if m.Records.Holds(req.Target) {
+		return fault.Errorf(fault.Invalid, "target_path %s is the driver's recovery state", req.Target)
+	}
 	mount, err := m.completeMount(m.Mounter.Find(req.Target))
 	if err != nil {
 		return err

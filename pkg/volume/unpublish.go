@@ -28,6 +28,9 @@ func (m *Manager) Unpublish(ctx context.Context, id, target string) error {
 		return nil
 	}
 	if v == nil {
+		if m.Records.Holds(target) {
+			return nil
+		}
 		if _, err := m.Mounter.Find(target); errors.Is(err, tmpfs.ErrForeign) {
 			return nil
 		} else if err != nil && !errors.Is(err, tmpfs.ErrNotMounted) {
