@@ -14,6 +14,6 @@ import (
 var version string
 
 func main() {
-	debug.SetGCPercent(400) // Most of what a run allocates stays live until it ends.
+	debug.SetGCPercent(200) // Most of what a run allocates stays live until it ends.
 	os.Exit(cli.Run(context.Background(), os.Args, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, version))
 }

@@ -145,6 +145,7 @@ func TestOutcomes(t *testing.T) {
 		{web, "render -f - --allow-missing", 0, `warning: <stdin>:9: Deployment "default/web", volume "v": secretName: Secret "default/db" is not in the input`},
 		{web + secret("eA==") + secret("eA=="), "render -f -", 0, "0644"},
 		{web + secret("eA==") + secret("eQ=="), "render -f -", 1, "is also at <stdin>:11"},
+		{web + "---\n{kind: Secret, metadata: {name: DB}}", "render -f -", 1, "<stdin>:11 has no valid metadata.name"},
 		{delivered, "render -f -", 1, "nodePublishSecretRef"},
 		{delivered + secret("/w=="), "render -f -", 1, "is binary"},
 		{delivered, "rbac -f -", 0, "need no grant"},

@@ -3,7 +3,6 @@ package inspect
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"unicode/utf8"
@@ -78,11 +77,4 @@ func (v *Volume) deliver(ref spec.Ref, store *Store) (map[string][]byte, error) 
 		}
 	}
 	return data, err
-}
-
-func (s *Store) absent(ref spec.Ref) error {
-	if namespace, ok := s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}]; ok {
-		return fmt.Errorf("%s is not in the input, though one is in namespace %q (-n sets it for objects that name none)", ref, namespace)
-	}
-	return fmt.Errorf("%s is not in the input (add it with -f, or pass --allow-missing)", ref)
 }

@@ -2,8 +2,11 @@ package inspect
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keymount/keymount/pkg/manifest"
 	"github.com/keymount/keymount/pkg/spec"
@@ -15,6 +18,8 @@ type Store struct {
 	objects map[spec.Ref]func() (map[string][]byte, error)
 	// namespaces has one namespace for each kind and name.
 	namespaces map[spec.Ref]string
+	// misnamed is an object whose name the API server would refuse.
+	misnamed *manifest.Object
 }
 
 // NewStore holds the objects of a set.
@@ -25,6 +30,9 @@ func NewStore(set *manifest.Set) *Store {
 		ref := spec.Ref{Kind: spec.Kind(o.Kind), Namespace: o.Namespace, Name: o.Name}
 		copies[ref] = append(copies[ref], o)
 		s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}] = o.Namespace
+		if s.misnamed == nil && (o.Name == "" || !o.Generated && len(validation.IsDNS1123Subdomain(o.Name)) > 0) {
+			s.misnamed = o
+		}
 	}
 	for ref, same := range copies {
 		s.objects[ref] = sync.OnceValues(func() (map[string][]byte, error) { return agreedData(same) })
@@ -53,4 +61,15 @@ func agreedData(copies []*manifest.Object) (map[string][]byte, error) {
 		first = data
 	}
 	return first, nil
+}
+
+// absent says that an object is not in the input, with the likeliest cause.
+func (s *Store) absent(ref spec.Ref) error {
+	if namespace, ok := s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}]; ok {
+		return fmt.Errorf("%s is not in the input, though one is in namespace %q (-n sets it for objects that name none)", ref, namespace)
+	}
+	if o := s.misnamed; o != nil {
+		return fmt.Errorf("%s is not in the input, where the %s at %s has no valid metadata.name", ref, o.Kind, o.Position())
+	}
+	return fmt.Errorf("%s is not in the input (add it with -f, or pass --allow-missing)", ref)
 }

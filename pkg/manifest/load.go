@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -131,6 +132,8 @@ func (l *loader) parse(name string, content []byte) {
 	}
 }
 
+var validKind = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+
 // document adds what n holds. The items of a typed list take their kind from it.
 func (l *loader) document(file *File, n *yaml.Node, kind string) {
 	n = Resolve(n)
@@ -147,6 +150,8 @@ func (l *loader) document(file *File, n *yaml.Node, kind string) {
 		}
 	case n.Kind == yaml.ScalarNode && Scalar(n) != nil:
 		l.faults = append(l.faults, file.At(n).Errorf("this is text, not a Kubernetes object"))
+	case kind != "" && !validKind.MatchString(kind) && Lookup(n, "apiVersion") != nil:
+		l.faults = append(l.faults, file.At(n).Errorf(`%.40q is no kind; write it as in "Secret" or "ConfigMap"`, kind))
 	case strings.HasSuffix(kind, "List") && items != nil:
 		l.document(file, items, strings.TrimSuffix(kind, "List"))
 	case kind != "":

@@ -95,6 +95,7 @@ func TestFaultsHaveLinesAndNoValues(t *testing.T) {
 		"stringdata:\n  a: hunter2":                     `f.yaml:5: Secret "default/db": a Secret has no such field (did you mean "stringData"?)`,
 		"stringData: hunter2":                           "f.yaml:5: Secret \"default/db\": stringData must be a mapping",
 		"stringData:\n  a: hunter2\xe9":                 "f.yaml:6: the text is not UTF-8",
+		"---\napiVersion: v1\nkind: secret":             `f.yaml:6: "secret" is no kind`,
 		"---\nhunter2":                                  "f.yaml:6: this is text",
 		"---\nKind: Pod\nspec: {}":                      `f.yaml:6: this object has no "kind"`,
 		"---\na: &a [*a]":                               "f.yaml:6: aliases make",

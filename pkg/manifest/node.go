@@ -3,6 +3,7 @@ package manifest
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -43,8 +44,8 @@ func eachEntry(n *yaml.Node, merged bool, yield func(Entry) bool) bool {
 		if list := Resolve(bases[0]); list.Kind == yaml.SequenceNode {
 			bases = list.Content
 		}
-		for j := len(bases) - 1; j >= 0; j-- {
-			if !eachEntry(bases[j], true, yield) {
+		for _, base := range slices.Backward(bases) {
+			if !eachEntry(base, true, yield) {
 				return false
 			}
 		}
