@@ -79,6 +79,9 @@ func (d *Driver) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-ticker.C:
+			if d.registrar.retry.Swap(false) {
+				d.registration.replace()
+			}
 			for _, s := range sockets {
 				s.restore()
 			}

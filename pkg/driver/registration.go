@@ -19,6 +19,8 @@ type registrationServer struct {
 	registered     prometheus.Gauge
 	// rejection is kubelet's last answer, if that was no.
 	rejection atomic.Pointer[error]
+	// retry is set by each rejection, until the socket has been replaced.
+	retry atomic.Bool
 }
 
 func (s *registrationServer) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -27,7 +29,8 @@ func (s *registrationServer) GetInfo(context.Context, *registration.InfoRequest)
 	}, nil
 }
 
-// NotifyRegistrationStatus only takes note: kubelet retries by itself.
+// NotifyRegistrationStatus takes note. After a rejection, such as during an
+// outage of the API server, kubelet tries again only for a new socket.
 func (s *registrationServer) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
 	if status.GetPluginRegistered() {
 		s.rejection.Store(nil)
@@ -36,6 +39,7 @@ func (s *registrationServer) NotifyRegistrationStatus(_ context.Context, status 
 	} else {
 		err := errors.New("kubelet rejected the driver: " + status.GetError())
 		s.rejection.Store(&err)
+		s.retry.Store(true)
 		s.registered.Set(0)
 		klog.ErrorS(err, "Registration failed")
 	}

@@ -63,10 +63,14 @@ func (s *socket) listen() error {
 
 // restore listens again if the socket has been deleted.
 func (s *socket) restore() {
-	if _, err := os.Lstat(s.path); !errors.Is(err, fs.ErrNotExist) {
-		return
+	if _, err := os.Lstat(s.path); errors.Is(err, fs.ErrNotExist) {
+		s.replace()
 	}
-	klog.InfoS("Recreating a deleted socket", "socket", s.path)
+}
+
+// replace puts a new socket at the path. Connections to the old one stay open.
+func (s *socket) replace() {
+	klog.InfoS("Recreating a socket", "socket", s.path)
 	if err := s.listen(); err != nil {
 		klog.ErrorS(err, "Could not recreate a socket", "socket", s.path)
 	}

@@ -77,6 +77,32 @@ func TestRegistersAgainAfterKubeletRestartsOrTheSocketIsRemoved(t *testing.T) {
 	v.publish().reaches(password(v2))
 }
 
+func TestOffersANewSocketAfterKubeletRejectsIt(t *testing.T) {
+	n := newNode(t)
+	conn, err := harness.Dial(n.RegistrationSocket())
+	require.NoError(t, err)
+	defer conn.Close()
+	// The link keeps the inode's number from being used again.
+	rejected := filepath.Join(n.Dir, "rejected.sock")
+	n.register()
+	require.NoError(t, os.Link(n.RegistrationSocket(), rejected))
+	old, err := os.Stat(rejected)
+	require.NoError(t, err)
+
+	_, err = registration.NewRegistrationClient(conn).NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{Error: "no API server"})
+	require.NoError(t, err)
+	_, err = n.Get("/readyz")
+	require.ErrorContains(t, err, "no API server")
+	n.eventually(func(c *assert.CollectT) {
+		info, err := os.Stat(n.RegistrationSocket())
+		require.NoError(c, err)
+		assert.False(c, os.SameFile(old, info))
+	})
+	n.register()
+	_, err = n.Get("/readyz")
+	assert.NoError(t, err)
+}
+
 func TestReplacesStaleSockets(t *testing.T) {
 	n := newStoppedNode(t)
 	leaveSocket(t, n.Socket())
