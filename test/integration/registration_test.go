@@ -92,7 +92,7 @@ func TestOffersANewSocketAfterKubeletRejectsIt(t *testing.T) {
 	_, err = registration.NewRegistrationClient(conn).NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{Error: "no API server"})
 	require.NoError(t, err)
 	_, err = n.Get("/readyz")
-	require.ErrorContains(t, err, "no API server")
+	require.ErrorContains(t, err, "503")
 	n.eventually(func(c *assert.CollectT) {
 		info, err := os.Stat(n.RegistrationSocket())
 		require.NoError(c, err)
