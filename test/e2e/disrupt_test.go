@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -161,6 +162,14 @@ func (p *pod) untouchedDuring(volumes []string, action func()) {
 	p.Helper()
 	var paths []string
 	for _, name := range volumes {
+		// The last update's old generation goes a moment after its swap.
+		p.until(func() error {
+			generations, err := filepath.Glob(p.onNode(name, "..[0-9]*"))
+			if len(generations) > 1 {
+				return fmt.Errorf("%s has the generations %s", name, generations)
+			}
+			return err
+		})
 		paths = append(paths, p.onNode(name, ""), p.onNode(name, "..data"))
 	}
 	events, err := observe.Watch(action, paths...)

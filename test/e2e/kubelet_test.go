@@ -155,12 +155,11 @@ func TestRebootReadsEveryVolumeAfresh(t *testing.T) {
 func TestTerminatingPodStillFollows(t *testing.T) {
 	s := parallel(t)
 	p := s.start("app", s.database(), func(p *corev1.Pod) {
-		p.Spec.TerminationGracePeriodSeconds = new(int64(600))
-		p.Spec.Containers[0].Command = []string{"sh", "-c", "trap 'echo -n yes >/tmp/stopping' TERM; while true; do sleep 1; done"}
+		p.Spec.TerminationGracePeriodSeconds = new(int64(cluster.Patience.Seconds()))
+		p.Spec.Containers[0].Command = []string{"sh", "-c", "trap 'echo -n yes >/tmp/stopping' TERM; until [ -e /tmp/done ]; do sleep 1; done"}
 	})
-	s.Cleanup(func() {
-		_, _ = admin.Kubectl(context.Background(), "delete", "pod", p.name, "--namespace", s.namespace, "--now")
-	})
+	// The exec may die with the container.
+	s.Cleanup(func() { _, _ = admin.Exec(context.Background(), s.namespace, p.name, "touch", "/tmp/done") })
 
 	s.kubectl("delete", "pod", p.name, "--wait=false")
 	p.waitFile("/tmp/stopping", "yes")
