@@ -25,6 +25,8 @@ const (
 	stopGrace        = 5 * time.Second
 	// streamWorkers keep their grown stacks from one call to the next.
 	streamWorkers = 2
+	// windowBytes is fixed, or gRPC would send a ping with each call to size it.
+	windowBytes = 1 << 20
 )
 
 // Config describes a Driver.
@@ -45,8 +47,10 @@ type Driver struct {
 
 // New returns a Driver that is not listening yet.
 func New(config Config) *Driver {
+	server := grpc.NewServer(grpc.NumStreamWorkers(streamWorkers), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes))
 	d := &Driver{
-		csi:          socket{path: config.Socket, server: grpc.NewServer(grpc.NumStreamWorkers(streamWorkers), grpc.WaitForHandlers(true))},
+		csi:          socket{path: config.Socket, server: server},
 		registration: socket{path: config.RegistrationSocket, server: grpc.NewServer()},
 		registrar:    &registrationServer{name: config.Name, endpoint: config.Socket, registered: config.Metrics.Registered},
 	}

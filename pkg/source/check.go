@@ -26,7 +26,7 @@ func (e *entry) checkLoop(ctx context.Context) {
 	for e.awaitCheck(ctx, &retry, err) {
 		if err = e.check(ctx); err == nil && !watching && e.any(func(s *Subscription) bool { return !s.subscriber.Once }) {
 			watching = true
-			go e.watchLoop(ctx)
+			time.AfterFunc(watchDelay, func() { e.watchLoop(ctx) })
 		}
 	}
 }

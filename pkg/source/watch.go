@@ -14,6 +14,9 @@ import (
 )
 
 const (
+	// watchDelay keeps a new watch's requests out of the way of the publish that
+	// caused it. The list makes up for the gap.
+	watchDelay = 5 * time.Millisecond
 	// A watch lives for one to two times this long, as a Reflector's does.
 	watchLifetime = 5 * time.Minute
 	// soundAfter is when a silent new watch counts as working. A server can
