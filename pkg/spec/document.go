@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -21,14 +22,17 @@ const (
 	maxExpandedBytes = 4 * MaxAttributeBytes
 )
 
-var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+var (
+	yamlError  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+)
 
 // document parses an attribute that holds YAML or JSON. It is absent if that fails.
 func (v value) document() value {
 	if v.absent() {
 		return v
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(dedent(v.node.Value)))
+	decoder := yaml.NewDecoder(strings.NewReader(respellJSON(dedent(v.node.Value))))
 	v.node = nil
 
 	var first, second yaml.Node
@@ -53,6 +57,19 @@ func (v value) document() value {
 		return v
 	}
 	return v.child("", first.Content[0])
+}
+
+// respellJSON writes the strings of a JSON document with Go's escapes, all of
+// which YAML has. The YAML parser refuses JSON's "\/" and surrogate pairs.
+func respellJSON(text string) string {
+	if !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonString.ReplaceAllStringFunc(text, func(quoted string) string {
+		var s string
+		_ = json.Unmarshal([]byte(quoted), &s) // It is part of a valid document.
+		return strconv.Quote(s)
+	})
 }
 
 func (v value) refuseSyntax(err error) {

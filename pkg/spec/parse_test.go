@@ -347,6 +347,16 @@ func TestScalarsKeepTheirSpelling(t *testing.T) {
 	}
 }
 
+func TestJSONEscapes(t *testing.T) {
+	for spelt, want := range map[string]string{
+		`a\/b`: "a/b", `a\\/b`: `a\/b`, `\ud83d\ude00`: "😀", `\"\u00e9\t`: "\"é\t", "a\u0085b\x7f": "a\u0085b\x7f",
+	} {
+		s := mustParse(t, items("[\n\t{\"key\": \"k\",\n\t\"path\": \""+spelt+"\"}\n]"))
+		assert.Equal(t, want, s.Sources[0].Items[0].Path)
+		assert.Equal(t, 2, s.Sources[0].Items[0].Place.Line)
+	}
+}
+
 func TestAnchorsAndMergeKeys(t *testing.T) {
 	s := mustParse(t, items(`
 - &first {key: &k a, path: a, mode: 0400, user: 1}
