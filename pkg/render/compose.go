@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/spec"
 	"github.com/keymount/keymount/pkg/template"
 )
@@ -45,7 +46,12 @@ func (r *renderer) compose(item *spec.Item) ([]byte, presence) {
 	if found != present {
 		return nil, found
 	}
-	if !complete || r.stopped {
+	// A template is checked even without its inputs, which CI often does not have.
+	t := c.Template
+	if c.TemplateFrom != nil && !r.stopped {
+		t = r.parse(item, text)
+	}
+	if !complete || r.stopped || c.Format == "" && t == nil {
 		return nil, failed
 	}
 
@@ -53,18 +59,34 @@ func (r *renderer) compose(item *spec.Item) ([]byte, presence) {
 	var err error
 	if c.Format != "" {
 		data, err = r.encode(item, vars)
-	} else if t := r.template(item, text); t != nil {
-		data, err = r.execute(item, t, vars)
 	} else {
-		return nil, failed
+		data, err = r.execute(item, t, vars)
 	}
 	if err != nil {
 		if !r.stopped {
-			r.faults.Add(item.Place, fmt.Errorf("%s: %w", r.describeComposed(item), err))
+			r.refuseComposed(item, err)
 		}
 		return nil, failed
 	}
 	return data, present
+}
+
+// refuseComposed reports each fault that err joins.
+func (r *renderer) refuseComposed(item *spec.Item, err error) {
+	for _, one := range spec.Split(err) {
+		reason := fault.ReasonOf(one)
+		if undefined, ok := errors.AsType[*template.UndefinedError](one); ok && isRequiredKey(item.Composed, undefined.Name) {
+			reason = fault.Missing
+		}
+		r.faults.Addf(item.Place, reason, "%s: %w", r.describeComposed(item), one.Err)
+	}
+}
+
+// isRequiredKey reports whether a variable is expected of a required envFrom
+// object. Its loss then counts as that of a key in items, for onSourceLoss.
+func isRequiredKey(c *spec.Composed, name string) bool {
+	return !slices.ContainsFunc(c.Env, func(v spec.EnvVar) bool { return v.Name == name }) &&
+		slices.ContainsFunc(c.EnvFrom, func(from spec.EnvFrom) bool { return !from.Object.Optional && strings.HasPrefix(name, from.Prefix) })
 }
 
 func (r *renderer) describeComposed(item *spec.Item) string {
@@ -95,12 +117,9 @@ func (r *renderer) variables(c *spec.Composed) (vars variables, complete bool) {
 	return vars, complete
 }
 
-// template returns a file's template, or nil after reporting why there is none.
-func (r *renderer) template(item *spec.Item, text []byte) *template.Template {
+// parse returns the template of templateFrom, or nil after reporting why there is none.
+func (r *renderer) parse(item *spec.Item, text []byte) *template.Template {
 	c := item.Composed
-	if c.Template != nil {
-		return c.Template
-	}
 	// Templates are parsed and dropped one at a time, so the largest decides.
 	parseBytes := max(min(len(text)*bytesPerTemplateByte, maxParseBytes), r.parseBytes)
 	if !r.countTemplate(item.Place, len(text)) || !r.reserve(item.Place, parseBytes-r.parseBytes) {
@@ -109,7 +128,7 @@ func (r *renderer) template(item *spec.Item, text []byte) *template.Template {
 	r.parseBytes = parseBytes
 	t, err := template.Parse(text, c.Options)
 	if err != nil {
-		r.faults.Add(item.Place, fmt.Errorf("%s: %w", r.describeComposed(item), err))
+		r.refuseComposed(item, err)
 		return nil
 	}
 	c.CheckUse(t.Names(), item.Place, &r.faults)

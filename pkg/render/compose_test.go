@@ -11,6 +11,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/render"
+	"github.com/keymount/keymount/pkg/spec"
 )
 
 func file(fields string) string { return "- file: {path: f, " + fields + "}\n" }
@@ -94,6 +95,35 @@ func TestComposedFailures(t *testing.T) {
 		"dotenv name":       {file("format: dotenv, envFrom: [{secretRef: {name: t}}]"), fault.Invalid, `sh cannot assign variable "a.b"`},
 		"binary":            {file("format: json, envFrom: [{secretRef: {name: t}}]"), fault.Invalid, `variable "a.b"`},
 	})
+}
+
+func TestOnlyTheKeyOfARequiredObjectIsMissing(t *testing.T) {
+	const template, required = `template: "${A}", `, "envFrom: [{secretRef: {name: a}}]"
+	const want = `variable "A" is not defined`
+	checkFailures(t, inputs(), map[string]failure{
+		"required":        {file(template + required), fault.Missing, want},
+		"prefixed":        {file(`template: "${P_k}", envFrom: [{prefix: P_, secretRef: {name: a}}]`), fault.Missing, `"P_k" is not defined`},
+		"templateFrom":    {file("templateFrom: {configMapKeyRef: {name: config, key: template}}, " + required), fault.Missing, `"host" is not defined`},
+		"optional object": {file(template + "envFrom: [{secretRef: {name: a, optional: true}}]"), fault.Invalid, want},
+		"optional key":    {file(template + required + ", env: [{name: A, valueFrom: {secretKeyRef: {name: a, key: k, optional: true}}}]"), fault.Invalid, want},
+	})
+}
+
+func TestAllFaultsOfAComposedFileAreListed(t *testing.T) {
+	in := inputs()
+	in.Objects[configMap("t")] = data("broken", "${A|nope}")
+	reasons := func(fields string) (all []fault.Reason) {
+		_, err := plan(t, sources(file(fields)), binding()).Render(in)
+		for _, one := range spec.Split(err) {
+			all = append(all, fault.ReasonOf(one))
+		}
+		return all
+	}
+	assert.Equal(t, []fault.Reason{fault.Invalid, fault.Missing, fault.Missing},
+		reasons(`template: "${token|unbase64} ${A} ${B} ${A}", envFrom: [{secretRef: {name: a}}]`))
+	assert.Equal(t, []fault.Reason{fault.Missing, fault.Invalid},
+		reasons("templateFrom: {configMapKeyRef: {name: t, key: broken}}, envFrom: [{secretRef: {name: gone}}]"))
+	assert.Len(t, reasons("template: '"+repeat(1000, "${n%d}")+"'"), 10)
 }
 
 func TestComposingIsBounded(t *testing.T) {

@@ -7,6 +7,7 @@
 package template
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -25,8 +26,12 @@ const (
 	JSON Syntax = "json"
 )
 
-// maxTemplateBytes leaves room above the largest Secret or ConfigMap.
-const maxTemplateBytes = 2 << 20
+const (
+	// maxTemplateBytes leaves room above the largest Secret or ConfigMap.
+	maxTemplateBytes = 2 << 20
+	// maxFaults bounds the errors of one run, as each counts lines from the start of the text.
+	maxFaults = 10
+)
 
 // SyntaxFor returns the syntax that a file's extension implies.
 func SyntaxFor(file string) Syntax {
@@ -52,6 +57,17 @@ type Options struct {
 
 // Vars looks up a variable. The value is not modified or retained.
 type Vars func(name string) (value []byte, ok bool)
+
+// UndefinedError is a placeholder that has neither a value nor a default.
+type UndefinedError struct {
+	// Name may come from a confidential template. Only the message is safe to show.
+	Name string
+	err  error
+}
+
+func (e *UndefinedError) Error() string { return e.err.Error() }
+
+func (e *UndefinedError) Unwrap() error { return e.err }
 
 // Template is a parsed template. It is immutable and safe for concurrent use.
 type Template struct {
@@ -111,16 +127,23 @@ func (t *Template) Names() []string {
 	return slices.Compact(names)
 }
 
-// Execute fills in the template. grow may be nil.
+// Execute fills in the template. grow may be nil. The error joins the faults of
+// the first few placeholders that cannot be filled.
 func (t *Template) Execute(vars Vars, grow Grow) ([]byte, error) {
 	m := &meter{grow: grow}
 	vals := make(values, len(t.uses))
+	var faults []error
 	for _, p := range t.uses {
 		v, err := t.evaluate(p, vars, m)
-		if err != nil {
-			return nil, err
+		if vals[p.expression] = v; err == nil {
+			continue
 		}
-		vals[p.expression] = v
+		if faults = append(faults, err); len(faults) == maxFaults || !fault.Has(err, fault.Invalid) {
+			break
+		}
+	}
+	if len(faults) > 0 {
+		return nil, errors.Join(faults...)
 	}
 	for _, set := range t.keySets {
 		if err := t.checkKeys(set, vals, m); err != nil {
@@ -143,7 +166,7 @@ func (t *Template) evaluate(p *placeholder, vars Vars, m *meter) (value, error) 
 	case len(data) == 0 && p.hasDefault:
 		data = []byte(p.fallback)
 	case !ok:
-		return value{}, t.refuse(p, "is not defined; add it to env or envFrom, or give it a default with :-")
+		return value{}, &UndefinedError{p.name, t.refuse(p, "is not defined; add it to env or envFrom, or give it a default with :-")}
 	}
 	for _, f := range p.filters {
 		if err := m.spend(len(data)); err != nil {
