@@ -44,8 +44,19 @@ func (c *candidate) convert(driver string, store *inspect.Store) error {
 	if err != nil {
 		return err
 	}
+	if hasAllAnnotations(parsed) {
+		return errors.New("kubelet adds annotations of its own to metadata.annotations, which Keymount does not see")
+	}
 	c.volume = &inspect.Volume{Workload: w, Name: old.Name, Node: c.node(), CSI: csi, Spec: parsed}
 	return c.rehearse(sources, store)
+}
+
+func hasAllAnnotations(s *spec.Spec) bool {
+	return slices.ContainsFunc(s.Sources, func(source spec.Source) bool {
+		return slices.ContainsFunc(source.Items, func(item spec.Item) bool {
+			return item.Value.Field != nil && *item.Value.Field == spec.PodField{Path: spec.FieldAnnotations}
+		})
+	})
 }
 
 func newCSI(driver string, attributes []attribute) *corev1.CSIVolumeSource {
@@ -86,7 +97,7 @@ func (c *candidate) rehearse(sources []source, store *inspect.Store) error {
 			continue
 		}
 		if all[s.ref] == nil {
-			// An object that cannot be read, such as an encrypted one, is as good as absent.
+			// An object that cannot be read is as good as absent.
 			if all[s.ref], _ = store.Get(s.ref); all[s.ref] == nil {
 				all[s.ref], standIn[s.ref] = map[string][]byte{}, true
 			}

@@ -95,6 +95,7 @@ func TestLeavesAloneWhatWouldDiffer(t *testing.T) {
 	subPath := strings.Replace(head, "mountPath: /v", "mountPath: /v, subPath: k", 1)
 	for text, want := range map[string]string{
 		head + "  - {name: v, projected: {sources: [{serviceAccountToken: {path: t}}]}}":                                                                "serviceAccountToken",
+		head + "  - {name: v, projected: {sources: [{downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.annotations}}]}}]}}":                "kubelet adds annotations",
 		head + "  - {name: v, configMap: {name: scripts, defaultMode: 0755}}":                                                                           "executable",
 		head + "  - {name: v, secret: {secretName: db, items: [{key: a, path: p}, {key: b, path: p}]}}":                                                 "also given by",
 		head + "  - {name: v, projected: {sources: [{secret: {name: db, namespace: other}}]}}":                                                          `"namespace"`,
