@@ -69,7 +69,8 @@ func newRoot(program, version string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "keymount",
 		Short: "Check, authorize and follow Keymount volumes",
-		Long: `Check, authorize and follow Keymount volumes. No command prints a secret value.
+		Long: `Check, authorize and follow Keymount volumes. No command prints a secret value,
+except that migrate repeats the Secrets in its input.
 
 Exit codes: 0 all is well; 1 the input has a fault, or a volume is stale or behind;
 2 the command line is wrong, or the cluster could not be asked.`,

@@ -125,6 +125,8 @@ func TestOutcomes(t *testing.T) {
 	delivered := strings.Replace(workload("Job", "name: j", `sources: "[nodePublishSecret: {}]"`), "readOnly", "nodePublishSecretRef: {name: db}, readOnly", 1)
 	perPod := workload("StatefulSet", "name: s", "secretName: db-$(POD_ORDINAL)")
 	crossing := workload("Job", "name: j", `sources: "[secret: {name: db, namespace: default}]"`)
+	const encrypted = "---\n{kind: Secret, metadata: {name: db}, data: {k: 'ENC[AES256_GCM,data:eA==]'}, sops: {version: 3.9.0}}\n"
+	const stray = "---\nkind: HelmRelease\nmetadata: {name: h}\nspec:\n  values:\n    extraVolumes: [{name: v, csi: {driver: csi.keymount.dev}}]\n"
 	for _, c := range []struct {
 		stdin, line string
 		code        int
@@ -156,6 +158,17 @@ func TestOutcomes(t *testing.T) {
 		{workload("Job", "name: j", `sources: "[secret: {name: a}, configMap: {name: a}]"`), "rbac -f -", 0, `both named "a"`},
 		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "rbac -f -", 1, "cannot list"},
 		{workload("DaemonSet", "name: d", "secretName: $(NODE_NAME)") + secret("eA=="), "render -f - --node-name db", 0, "0644"},
+		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "render -f -", 1, "pass --node-name"},
+		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "rbac -f - -n a --trusted-namespaces a", 0, "need no grant"},
+		{workload("DaemonSet", "name: d", `sources: "[secret: {name: $(NODE_NAME), namespace: b}]"`), "rbac -f - -n a --trusted-namespaces a,b", 1, "cannot list"},
+		{web, "rbac -f - --trusted-namespaces default", 1, "pass -n"},
+		{web + secret("eA=="), "render -f - -o yaml", 2, "-o ./yaml"},
+		{web + encrypted, "render -f -", 1, "<stdin>:11 is encrypted"},
+		{web + encrypted, "render -f - --allow-missing", 0, "<stdin>:11 is encrypted"},
+		{web + encrypted + secret("eA=="), "render -f -", 0, "0644"},
+		{web + secret("eA==") + stray, "render -f -", 0, `warning: <stdin>:17: HelmRelease "default/h": this Keymount volume is not in the spec.volumes`},
+		{web + stray, "rbac -f -", 0, "warning: <stdin>:15: HelmRelease"},
+		{strings.Replace(web, "    spec:\n", "    spek:\n", 1), "render -f -", 0, "warning: <stdin>:9: Deployment"},
 		{workload("Job", "name: j", "secretName: db-$(POD_ORDINAL)"), "rbac -f -", 1, "StatefulSet"},
 		{perPod, "rbac -f -", 0, "spec.replicas is not set"},
 		{perPod + "  replicas: 2000000000\n", "rbac -f -", 1, "at most 10000 replicas"},

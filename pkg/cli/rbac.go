@@ -31,7 +31,7 @@ volumes read. Every rule names its objects. After a fault nothing is printed.`,
 		if err := asFinding(loadErr, parseErr, grantErr); err != nil {
 			return err
 		}
-		warnings := grant.Warnings(grants, set)
+		warnings := append(grant.Warnings(grants, set), inspect.Strays(set, *driver)...)
 		for _, v := range volumes {
 			if v.PerReplica() && v.Workload.Replicas == nil {
 				warnings = append(warnings, v.Errorf("spec.replicas is not set, so only the first pod's names are granted"))

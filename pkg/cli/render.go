@@ -68,6 +68,10 @@ func (i instance) matches(selector string) bool {
 }
 
 func (r *renderCommand) run(cmd *cobra.Command, _ []string) error {
+	// Out of kubectl's habit, "-o yaml" would leave the values on a disk.
+	if slices.Contains([]string{"yaml", "json", "wide", "name", "-"}, r.dir) {
+		return fmt.Errorf("-o takes a directory for the volume's files, not a format; if you meant one, write -o ./%s", r.dir)
+	}
 	set, loadErr := r.load(cmd)
 	volumes, parseErr := inspect.Volumes(set, *r.driver)
 	faults := []error{loadErr, parseErr}
@@ -90,7 +94,7 @@ func (r *renderCommand) run(cmd *cobra.Command, _ []string) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	store := inspect.NewStore(set)
 	var last *tree.Tree
-	var warnings []error
+	warnings := inspect.Strays(set, *r.driver)
 	for _, i := range selected {
 		outcome := i.Render(i.pod, store)
 		faults = append(faults, outcome.Err)

@@ -33,11 +33,10 @@ func For(volumes []*inspect.Volume, trusted []string) ([]Grant, error) {
 	var workloads []*manifest.Workload
 	needs := map[*manifest.Workload][]spec.Ref{}
 	for _, v := range volumes {
-		refs, err := v.Refs()
 		w := v.Workload
-		foreign := func(ref spec.Ref) bool { return ref.Namespace != w.Namespace }
-		if err == nil && w.NamespaceGuessed && len(refs) > 0 && (len(trusted) > 0 || namesNamespace(v.Spec)) {
-			err = v.Errorf("its grants depend on the workload's namespace; set metadata.namespace or pass -n")
+		refs, err := v.Refs(slices.Contains(trusted, w.Namespace))
+		if w.NamespaceGuessed && len(v.Spec.Objects) > 0 && (len(trusted) > 0 || namesNamespace(v.Spec)) {
+			err = errors.Join(err, v.Errorf("its grants depend on the workload's namespace; set metadata.namespace or pass -n"))
 		}
 		if err != nil {
 			faults = append(faults, err)
@@ -46,8 +45,7 @@ func For(volumes []*inspect.Volume, trusted []string) ([]Grant, error) {
 		if _, known := needs[w]; !known {
 			workloads = append(workloads, w)
 		}
-		isTrusted := slices.Contains(trusted, w.Namespace)
-		needs[w] = append(needs[w], slices.DeleteFunc(refs, func(ref spec.Ref) bool { return isTrusted && !foreign(ref) })...)
+		needs[w] = append(needs[w], refs...)
 	}
 
 	var grants []Grant

@@ -42,9 +42,11 @@ func (v *Volume) Pods(node string) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-// Refs lists, with repeats, every object that some pod reads from the API server.
-// It fails on a name that is not known until a pod exists.
-func (v *Volume) Refs() ([]spec.Ref, error) {
+// Refs lists, with repeats, every object that some pod's own account reads, which
+// in a trusted namespace is only those elsewhere. It fails on a name that is not
+// known until a pod exists.
+func (v *Volume) Refs(trusted bool) ([]spec.Ref, error) {
+	driverReads := func(namespace string) bool { return trusted && (namespace == "" || namespace == v.Workload.Namespace) }
 	var faults []error
 	for _, object := range v.Spec.Objects {
 		unknown := map[spec.Variable]bool{
@@ -52,7 +54,7 @@ func (v *Volume) Refs() ([]spec.Ref, error) {
 			spec.NodeName: v.Workload.Template.Spec.NodeName == "",
 		}
 		for _, variable := range []spec.Variable{spec.PodName, spec.NodeName} {
-			if unknown[variable] && object.Name.Uses(variable) {
+			if unknown[variable] && object.Name.Uses(variable) && !driverReads(object.Namespace) {
 				faults = append(faults, &spec.Error{Place: object.Place, Err: fmt.Errorf(
 					"cannot list the names of %q, as %s is not known in advance; write this Role by hand, or use a trusted namespace", object.Name, variable)})
 			}
@@ -73,5 +75,5 @@ func (v *Volume) Refs() ([]spec.Ref, error) {
 		}
 		refs = append(refs, plan.Refs()...)
 	}
-	return refs, nil
+	return slices.DeleteFunc(refs, func(ref spec.Ref) bool { return driverReads(ref.Namespace) }), nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,16 +19,26 @@ type Store struct {
 	objects map[spec.Ref]func() (map[string][]byte, error)
 	// namespaces has one namespace for each kind and name.
 	namespaces map[spec.Ref]string
+	// encrypted are the objects whose values cannot be read, and so count as absent.
+	encrypted map[spec.Ref]*manifest.Object
 	// misnamed is an object whose name the API server would refuse.
 	misnamed *manifest.Object
 }
 
 // NewStore holds the objects of a set.
 func NewStore(set *manifest.Set) *Store {
-	s := &Store{objects: map[spec.Ref]func() (map[string][]byte, error){}, namespaces: map[spec.Ref]string{}}
+	s := &Store{
+		objects:    map[spec.Ref]func() (map[string][]byte, error){},
+		namespaces: map[spec.Ref]string{},
+		encrypted:  map[spec.Ref]*manifest.Object{},
+	}
 	copies := map[spec.Ref][]*manifest.Object{}
 	for _, o := range set.Objects {
 		ref := spec.Ref{Kind: spec.Kind(o.Kind), Namespace: o.Namespace, Name: o.Name}
+		if o.Encrypted() {
+			s.encrypted[ref] = o
+			continue
+		}
 		copies[ref] = append(copies[ref], o)
 		s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}] = o.Namespace
 		if s.misnamed == nil && (o.Name == "" || !o.Generated && len(validation.IsDNS1123Subdomain(o.Name)) > 0) {
@@ -65,6 +76,12 @@ func agreedData(copies []*manifest.Object) (map[string][]byte, error) {
 
 // absent says that an object is not in the input, with the likeliest cause.
 func (s *Store) absent(ref spec.Ref) error {
+	if o := s.encrypted[ref]; o != nil {
+		return fmt.Errorf("%s at %s is encrypted (add the output of sops decrypt with -f, or pass --allow-missing)", ref, o.Position())
+	}
+	if strings.Contains(ref.Name, standInNode) {
+		return fmt.Errorf("%s is not in the input (pass --node-name for %s, or --allow-missing)", ref, spec.NodeName)
+	}
 	if namespace, ok := s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}]; ok {
 		return fmt.Errorf("%s is not in the input, though one is in namespace %q (-n sets it for objects that name none)", ref, namespace)
 	}

@@ -32,7 +32,9 @@ type Options struct {
 
 // Set is what some files hold, in the order of writing.
 type Set struct {
-	Files     []*File
+	Files []*File
+	// Resources are the objects of every kind, those below included.
+	Resources []*Resource
 	Objects   []*Object
 	Workloads []*Workload
 	// ServiceAccounts matter for whether a pod gets a token.
@@ -163,6 +165,7 @@ func (l *loader) document(file *File, n *yaml.Node, kind string) {
 
 func (l *loader) resource(file *File, n *yaml.Node, kind string) {
 	r := newResource(file, n, kind, l.opts.Namespace)
+	l.set.Resources = append(l.set.Resources, r)
 	switch {
 	case r.Group == "" && (kind == "Secret" || kind == "ConfigMap"):
 		l.set.Objects = append(l.set.Objects, &Object{r})

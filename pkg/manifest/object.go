@@ -11,6 +11,9 @@ import (
 // Object is a Secret or a ConfigMap.
 type Object struct{ *Resource }
 
+// Encrypted reports whether SOPS has replaced the values.
+func (o *Object) Encrypted() bool { return Lookup(o.Node, "sops") != nil }
+
 // Data returns the keys as the API server would store them: stringData over
 // data, or data with binaryData. The map is not nil unless there is an error.
 func (o *Object) Data() (map[string][]byte, error) {
