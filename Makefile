@@ -40,6 +40,7 @@ e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects; 
 		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v -run '$(value RUN)' ./test/e2e
 
 bench: image ## Run the benchmark on a one-node cluster, as root (BENCH_ARGS=-h lists its options)
+	deploy/scripts/debian time
 	test/node/node with bin/image.tar -- go run ./test/bench $(BENCH_ARGS)
 
 soak: ## Check random operations and faults against a model (SOAK=20m)

@@ -130,11 +130,11 @@ func (b *bench) command(ctx context.Context, title, who string, targets []target
 	}
 	// A child of this process would inherit its peak memory, so a small one goes between.
 	usage := filepath.Join(b.dir, "usage")
-	args = append([]string{"time", "-f", "%M", "-o", usage, b.cli}, args...)
+	args = append([]string{"-f", "%M", "-o", usage, b.cli}, args...)
 	var took samples
 	err := b.repeat(func() error {
 		return took.time(func() error {
-			_, err := cluster.Run(ctx, "", "busybox", args...)
+			_, err := cluster.Run(ctx, "", "/usr/bin/time", args...)
 			return err
 		})
 	})

@@ -182,11 +182,17 @@ func (s *session) unpublish(ctx context.Context, v *volume) error {
 
 // fill publishes those of the volumes that are not published, 16 at a time.
 func (s *session) fill(ctx context.Context, volumes []*volume) error {
+	// A peer that fails under concurrent calls is retried, without kubelet's back-off.
+	attempts := 10
+	if s.peer.Name == keymount {
+		attempts = 1
+	}
 	return each(len(volumes), concurrency, func(i int) error {
-		if volumes[i].published {
-			return nil
+		var err error
+		for try := 0; !volumes[i].published && try < attempts; try++ {
+			err = s.publish(ctx, volumes[i])
 		}
-		return s.publish(ctx, volumes[i])
+		return err
 	})
 }
 

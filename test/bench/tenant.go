@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"github.com/keymount/keymount/test/cluster"
@@ -142,6 +143,31 @@ func (t *tenant) update(ctx context.Context, took *samples, secret int, volumes 
 	mark := t.nextMark()
 	request := t.change(secret, mark)
 	return untilShown(ctx, took, volumes, t.file, mark, func() error { return request.Do(ctx).Error() })
+}
+
+// notified changes a Secret, and adds the time from sending that until a bare watch has the new version.
+func (t *tenant) notified(ctx context.Context, took *samples) error {
+	secrets, options := t.CoreV1().Secrets(t.namespace), metav1.SingleObject(metav1.ObjectMeta{Name: secretName(0)})
+	list, err := secrets.List(ctx, options)
+	if err != nil {
+		return err
+	}
+	options.ResourceVersion = list.ResourceVersion
+	events, err := secrets.Watch(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer events.Stop()
+	request := t.change(0, t.nextMark())
+	return took.time(func() error {
+		if err := request.Do(ctx).Error(); err != nil {
+			return err
+		}
+		if event := <-events.ResultChan(); event.Type != watch.Modified {
+			return fmt.Errorf("the watch sent %q", event.Type)
+		}
+		return nil
+	})
 }
 
 // remove deletes the pods and Secrets. The namespace stays, because deleting it

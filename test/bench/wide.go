@@ -91,13 +91,14 @@ func (in input) measure(ctx context.Context, s *session, title, who string) erro
 	for i := 0; i < len(s.volumes); i += s.secrets {
 		users = append(users, s.volumes[i].dir)
 	}
-	var publish, update, recovery samples
+	var publish, update, notified, recovery samples
 	var peak float64
 	settle := func() error { return sleep(ctx, settleTime/2) }
 	rounds := options{rounds: (s.rounds + 2) / 3}
 	err = rounds.repeat(func() error {
 		return inOrder(
 			func() error { return s.empty(ctx, s.volumes) },
+			func() error { return s.notified(ctx, &notified) },
 			func() error { return publish.time(func() error { return s.fill(ctx, s.volumes) }) },
 			s.verify, settle,
 			func() error { return s.update(ctx, &update, 0, users) }, settle,
@@ -108,7 +109,8 @@ func (in input) measure(ctx context.Context, s *session, title, who string) erro
 		return err
 	}
 	s.report.growth(title+": publish", seconds).set(who, publish.median())
-	s.report.growth(title+": update", seconds).set(who, update.median())
+	// The floor is the API server's share. That of the baseline is overwritten.
+	s.report.growth(title+": update", seconds).set(who, update.median()).set(floor, notified.median())
 	s.report.growth(title+": peak memory above a fresh driver's", size).set(who, peak-fresh)
 	if !in.recovers {
 		return nil
