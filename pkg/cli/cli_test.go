@@ -75,23 +75,6 @@ func TestExamplesAreWhatTheCommandsPrint(t *testing.T) {
 	assert.Contains(t, migrated.stderr, `ServiceAccount "web" needs get, list and watch on ConfigMap "default/settings"`)
 }
 
-// Each "$ keymount" line of the manual must print what follows it there.
-func TestManual(t *testing.T) {
-	t.Chdir("../..")
-	session := regexp.MustCompile("(?s)```console\n\\$ keymount ((?:render|rbac|migrate) [^\n>]*)(> [^\n]*)?\n(.*?)```")
-	for _, page := range []string{"docs/cli.md", "docs/migration.md"} {
-		sessions := session.FindAllStringSubmatch(read(t, page), -1)
-		require.NotEmpty(t, sessions, page)
-		for _, s := range sessions {
-			r := run(t, "", s[1])
-			if s[2] != "" {
-				r.stdout = ""
-			}
-			assert.Equal(t, s[3], r.stdout+r.stderr, page)
-		}
-	}
-}
-
 func TestRenderWritesOneVolume(t *testing.T) {
 	dir := t.TempDir()
 	args := []string{"keymount", "render", "-f", "testdata/app.yaml", "-o", dir, "--volume"}

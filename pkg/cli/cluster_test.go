@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,9 +24,9 @@ import (
 	"github.com/keymount/keymount/pkg/status"
 )
 
-// node is a node of a fake cluster, with one running pod of the same name in "shop".
+// node is a node of a fake cluster, with one running pod in "shop", by default of the same name.
 type node struct {
-	name                      string
+	name, podName             string
 	state                     status.State
 	version                   string
 	noDriver, refuses, silent bool
@@ -60,7 +62,7 @@ func serve(t *testing.T, nodes ...node) string {
 		reply(w, map[string]any{"metadata": map[string]string{"resourceVersion": "10"}})
 	})
 	for _, n := range nodes {
-		mux.HandleFunc("POST /api/v1/namespaces/shop/pods/"+n.name+"/portforward", n.forward)
+		mux.HandleFunc("POST /api/v1/namespaces/shop/pods/"+n.pod().Name+"/portforward", n.forward)
 	}
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
@@ -74,13 +76,13 @@ func serve(t *testing.T, nodes ...node) string {
 // pod serves as both the workload's pod and the driver's.
 func (n node) pod() corev1.Pod {
 	var pod corev1.Pod
-	pod.Namespace, pod.Name, pod.UID, pod.Spec.NodeName, pod.Status.Phase = "shop", n.name, "uid", n.name, corev1.PodRunning
+	pod.Namespace, pod.Name, pod.UID, pod.Spec.NodeName, pod.Status.Phase = "shop", cmp.Or(n.podName, n.name), "uid", n.name, corev1.PodRunning
 	pod.Spec.Containers = []corev1.Container{{
 		Ports:        []corev1.ContainerPort{{Name: "http", ContainerPort: 1}, {Name: "status", ContainerPort: 2}},
-		VolumeMounts: []corev1.VolumeMount{{Name: "v"}},
+		VolumeMounts: []corev1.VolumeMount{{Name: "creds"}},
 	}}
 	source := corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: spec.DriverName}}
-	pod.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: source}, {Name: "not-mounted", VolumeSource: source}}
+	pod.Spec.Volumes = []corev1.Volume{{Name: "creds", VolumeSource: source}, {Name: "not-mounted", VolumeSource: source}}
 	return pod
 }
 
@@ -114,10 +116,10 @@ func (n node) answer(stream httpstream.Stream) {
 	if request, err := http.ReadRequest(bufio.NewReader(stream)); err != nil || request.URL.Path != status.Path {
 		return
 	}
-	v := status.Volume{Namespace: "shop", Pod: n.name, PodUID: "uid", Name: "v", State: n.state}
+	v := status.Volume{Namespace: "shop", Pod: n.pod().Name, PodUID: "uid", Name: "creds", State: n.state}
 	v.Sources = []status.Source{{Kind: "Secret", Namespace: "shop", Name: "db", Version: n.version}}
 	if n.state == status.Stale {
-		v.Reason, v.Message = "Forbidden", "no grant"
+		v.Reason, v.Message, v.StaleSince = "Forbidden", "no grant", time.Now().Add(-40*time.Minute)
 	}
 	fmt.Fprint(stream, "HTTP/1.0 200 OK\r\n\r\n")
 	_ = json.NewEncoder(stream).Encode(status.Report{Node: n.name, Volumes: []status.Volume{v}})
@@ -127,11 +129,11 @@ func TestHealthyCluster(t *testing.T) {
 	cluster := serve(t, node{name: "a", state: status.Fresh, version: "10"}, node{name: "b", state: status.Frozen, version: "9"})
 	for line, want := range map[string]result{
 		"status": {stdout: `POD   VOLUME   NODE   STATE    SOURCES
-a     v        a      fresh    secret/db@10
-b     v        b      frozen   secret/db@9
+a     creds    a      fresh    secret/db@10
+b     creds    b      frozen   secret/db@9
 `},
 		"wait secret/db": {stdout: `NAMESPACE   POD   VOLUME   NODE   STATE    REASON
-shop        b     v        b      frozen   keeps its first contents until the pod is replaced
+shop        b     creds    b      frozen   keeps its first contents until the pod is replaced
 Secret "shop/db" version 10: 1 volume current, 0 behind, 1 frozen.
 `},
 		"wait cm db":     {stdout: "No Keymount volume uses ConfigMap \"shop/db\".\n"},

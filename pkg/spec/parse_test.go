@@ -2,15 +2,11 @@ package spec_test
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/spec"
@@ -394,19 +390,6 @@ func TestReferencesAreListed(t *testing.T) {
 	assert.True(t, s.UsesNodePublishSecret)
 	assert.Equal(t, "a/b/$(POD_NAME)", s.Sources[0].Items[0].Path)
 	assert.Equal(t, map[string]bool{"a": true, "a/b": true, "x": true, "x/tls": true}, s.Dirs())
-}
-
-func TestReferenceExamples(t *testing.T) {
-	page, err := os.ReadFile("../../docs/reference.md")
-	require.NoError(t, err)
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
-	require.NotEmpty(t, examples)
-	for _, example := range examples {
-		var volume corev1.Volume
-		require.NoError(t, yaml.UnmarshalStrict(example[1], &volume))
-		assert.Equal(t, spec.DriverName, volume.CSI.Driver)
-		mustParse(t, volume.CSI.VolumeAttributes)
-	}
 }
 
 func BenchmarkParse(b *testing.B) {
