@@ -8,6 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keymount/keymount/pkg/render"
 )
 
 // Workload is a Pod, or a pod template inside an object of any kind, that has volumes.
@@ -99,7 +101,7 @@ func (w *Workload) Pod(i int) *corev1.Pod {
 		pod.Name += "-" + ordinal
 		pod.Labels = map[string]string{}
 		maps.Copy(pod.Labels, w.Template.Labels)
-		pod.Labels["apps.kubernetes.io/pod-index"] = ordinal
+		pod.Labels[render.OrdinalLabel] = ordinal
 		pod.Labels["statefulset.kubernetes.io/pod-name"] = pod.Name
 	case w.Generated:
 		pod.Name += "xxxxx"
