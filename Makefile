@@ -32,12 +32,12 @@ demo: ## Publish and rotate a volume with the real driver, without a cluster
 test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
 	go test $(if $(RACE),-race) -timeout 30m ./...
 
-e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects; KEEP=1 keeps and reuses the cluster)
+e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
 	deploy/scripts/debian openssh-client
 	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
 	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
 	test/node/node with bin/image.tar bin/probe.tar -- \
-		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v -run '$(value RUN)' ./test/e2e
+		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v $(if $(RUN),-run '$(value RUN)',-skip TestTokenRenewal) ./test/e2e
 
 bench: image ## Run the benchmark on a one-node cluster, as root (BENCH_ARGS=-h lists its options)
 	deploy/scripts/debian time

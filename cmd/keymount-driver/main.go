@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -33,6 +34,8 @@ import (
 var version string
 
 func main() {
+	// Nothing reads the profile, and its table takes a megabyte.
+	runtime.MemProfileRate = 0
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" { // As after go install.
 		version = info.Main.Version
 	}

@@ -21,7 +21,7 @@ type floors struct {
 // measureFloors needs a session with nothing published.
 func (s *session) measureFloors(ctx context.Context) (*floors, error) {
 	f := &floors{}
-	volumes := make([]bareVolume, s.workload.pods)
+	volumes := make([]bareVolume, s.pods)
 	for i := range volumes {
 		volumes[i] = bareVolume{filepath.Dir(s.volumes[i].dir) + "/bare", s.data}
 	}

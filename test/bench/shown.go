@@ -40,7 +40,7 @@ func untilShown(ctx context.Context, took *samples, volumes []string, file strin
 		if *fd, err = unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC); err != nil {
 			return os.NewSyscallError("inotify_init", err)
 		}
-		defer unix.Close(*fd) //nolint:errcheck // Nothing was written.
+		defer unix.Close(*fd)
 	}
 	for _, volume := range volumes {
 		if err := o.add(volume, file); err != nil {

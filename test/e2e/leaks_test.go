@@ -64,7 +64,7 @@ func (l *leakSearch) add(what, text string) {
 	raw := []byte(text)
 	l.forms[text] = what
 	l.forms[hex.EncodeToString(raw)] = what + " in hex"
-	l.forms[strings.Trim(fmt.Sprint(raw), "[]")] = what + " as a slice of bytes"
+	l.forms[strings.Trim(fmt.Sprintf("%d", raw), "[]")] = what + " as a slice of bytes"
 	// Base64 spells a text in one of three ways, and a dump in one of eight, by its offset.
 	for offset := range 3 {
 		l.forms[base64.StdEncoding.EncodeToString(raw[offset:][:(len(raw)-offset)/3*3])] = what + " in base64"
@@ -131,7 +131,7 @@ func TestLeakSearchFindsEveryForm(t *testing.T) {
 	for _, secret := range []string{marked("x"), s.kubectl("create", "token", account)} {
 		for offset := range 16 {
 			raw := []byte(strings.Repeat("-", offset) + secret)
-			for _, form := range []string{string(raw), base64.StdEncoding.EncodeToString(raw), hex.EncodeToString(raw), hex.Dump(raw), fmt.Sprint(raw)} {
+			for _, form := range []string{string(raw), base64.StdEncoding.EncodeToString(raw), hex.EncodeToString(raw), hex.Dump(raw), fmt.Sprintf("%d", raw)} {
 				dir := t.TempDir()
 				require.NoError(t, os.WriteFile(filepath.Join(dir, "log"), []byte(form), 0o600))
 				assert.ErrorContains(t, leaks.searchFilesystem(dir), "holds")

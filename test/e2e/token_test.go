@@ -5,10 +5,8 @@ package e2e
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -59,10 +57,8 @@ func TestSharedWatchOutlivesThePodsWhoseTokensItUsed(t *testing.T) {
 	driver.waitSamples("keymount_volumes 1", "keymount_watches 1", "keymount_stale_seconds 0")
 }
 
+// This takes 12 minutes, so `make e2e` leaves it out unless RUN is given.
 func TestTokenRenewal(t *testing.T) {
-	if !strings.Contains(flag.Lookup("test.run").Value.String(), t.Name()) {
-		t.Skip("it takes 12 minutes, so it runs only when named: make e2e RUN=" + t.Name())
-	}
 	// The API server issues no shorter token, and accepts one for a minute after it expires.
 	const lifetime, leeway = 10 * time.Minute, time.Minute
 	s, other := alone(t), newScene(t)

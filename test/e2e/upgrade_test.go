@@ -106,7 +106,7 @@ func (s *scene) uninstall() (install func()) {
 	require.NoError(s, os.WriteFile(values, []byte(s.helm("get", "values", cluster.Release, "--output", "yaml")), 0o600))
 	install = sync.OnceFunc(func() { require.NoError(s, admin.InstallDriver(context.Background(), "--values", values)) })
 	s.Cleanup(install)
-	name := s.driver().Pod.Name
+	name := s.driver().Name
 	s.helm("uninstall", cluster.Release)
 	require.NoError(s, admin.WaitGone(s.Context(), cluster.DriverNamespace, name))
 	return install

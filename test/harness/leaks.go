@@ -35,7 +35,7 @@ func FindLeak(data []byte) error {
 	}
 	for _, secret := range []string{Marker, fakeapi.TokenPrefix} {
 		inHex := hex.EncodeToString([]byte(secret))
-		forms := []string{secret, inHex, strings.ToUpper(inHex), strings.Trim(fmt.Sprint([]byte(secret)), "[]")}
+		forms := []string{secret, inHex, strings.ToUpper(inHex), strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]")}
 		for offset := range 3 {
 			whole := (len(secret) - offset) / 3 * 3
 			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(secret[offset:offset+whole])))

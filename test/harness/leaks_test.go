@@ -20,7 +20,7 @@ func TestFindLeakSeesEveryEncodingAtEveryOffset(t *testing.T) {
 		"hex":      hex.EncodeToString,
 		"HEX":      func(b []byte) string { return fmt.Sprintf("%X", b) },
 		"hex dump": hex.Dump,
-		"decimal":  func(b []byte) string { return fmt.Sprint(b) },
+		"decimal":  func(b []byte) string { return fmt.Sprintf("%d", b) },
 	} {
 		for offset := range 16 {
 			around := func(secret string) []byte {

@@ -73,6 +73,9 @@ func reexec() error {
 	}
 	for _, race := range slices.Compact([]bool{false, raceEnabled}) {
 		build := exec.CommandContext(ctx, "go", "build", fmt.Sprint("-race=", race), "-o", filepath.Join(dir, binaryName(race)), driverPackage)
+		if !race {
+			build.Env = append(os.Environ(), "CGO_ENABLED=0") // As it is released.
+		}
 		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("building the driver: %w\n%s", err, output)
 		}

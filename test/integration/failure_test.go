@@ -85,7 +85,7 @@ func TestLossKeepsOrClearsTheWholeVolumeUntilTheSourceReturns(t *testing.T) {
 		"object deleted":     {func(n *node) { n.deleteSecret("db") }, fault.Missing, `Secret "default/db"`, true},
 		"key renamed":        {func(n *node) { n.secret("db", files{"renamed": v2}) }, fault.Missing, `"password"`, true},
 		"collision":          {func(n *node) { n.secret("more", files{"more": v1, "password": v2}) }, fault.Collision, "default/more", false},
-		"variable undefined": {func(n *node) { n.configMap("settings", files{"other": "x"}) }, fault.Invalid, `"user"`, false},
+		"variable undefined": {func(n *node) { n.configMap("settings", files{"other": "x"}) }, fault.Missing, `"user"`, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)

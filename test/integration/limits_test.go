@@ -12,13 +12,15 @@ import (
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-// newCappedNode has a driver whose peak memory, with the pages of its volumes,
-// must stay within the container limit that goes with its budget.
+// newCappedNode has a driver that the kernel holds to the container limit that
+// goes with its budget. Its peak, with the pages of its volumes, must fit too.
 func newCappedNode(t *testing.T, budgetMiB int) *node {
 	t.Helper()
 	n := newStoppedNode(t, fmt.Sprintf("--memory-budget=%dMi", budgetMiB))
 	n.NoRaceDetector = true
 	n.start()
+	limit := uint64(2*budgetMiB+64) * mebibyte
+	require.NoError(t, unix.Prlimit(n.Driver.PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: limit, Max: limit}, nil))
 	t.Cleanup(func() {
 		peak := int64(n.usage(t).PeakResident)
 		for _, path := range n.volumeMounts() {
@@ -26,8 +28,8 @@ func newCappedNode(t *testing.T, budgetMiB int) *node {
 			require.NoError(t, unix.Statfs(path, &mount))
 			peak += int64(mount.Blocks-mount.Bfree) * mount.Bsize
 		}
-		t.Logf("peak memory: %d MiB of %d MiB", peak/mebibyte, 2*budgetMiB+64)
-		require.Less(t, peak, int64(2*budgetMiB+64)*mebibyte)
+		t.Logf("peak memory: %d MiB of %d MiB", peak/mebibyte, limit/mebibyte)
+		require.Less(t, peak, int64(limit))
 	})
 	return n
 }
@@ -51,11 +53,12 @@ func manyKeys(count int) files {
 
 // aliasBomb expands to 9^12 items.
 func aliasBomb() string {
-	bomb := "- &a0 [{key: password, path: p}]\n"
+	var bomb strings.Builder
+	bomb.WriteString("- &a0 [{key: password, path: p}]\n")
 	for i := range 12 {
-		bomb += fmt.Sprintf("- &a%d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
+		fmt.Fprintf(&bomb, "- &a%d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
 	}
-	return bomb
+	return bomb.String()
 }
 
 func TestEachLimitIsRefusedByName(t *testing.T) {
@@ -118,62 +121,4 @@ func TestUpdateOverALimitKeepsTheLastGoodFiles(t *testing.T) {
 	n.secret("db", password(v2))
 	v.reaches(password(v2))
 	v.awaitFresh()
-}
-
-func TestOneNamespaceGetsHalfTheBudgetAndHoldsUpNoOther(t *testing.T) {
-	const budgetMiB = 64
-	n := newCappedNode(t, budgetMiB)
-	n.openNamespace("greedy")
-	victim := n.running(fromDB())
-
-	// At once: volumes of distinct large objects, of one that keeps changing, and broken ones.
-	for i := range 64 {
-		n.secret(fmt.Sprint("greedy/big-", i), password(padded(v1, mebibyte)))
-	}
-	n.secret("greedy/db", password(v1))
-	n.pod("greedy/busy", fromDB()).publish()
-	stop := repeat(t, 20*time.Millisecond, func(i int) { n.secret("greedy/db", password(padded(numbered(i), 64<<10))) })
-	var results []func() error
-	for i := range 64 {
-		results = append(results,
-			n.pod(fmt.Sprint("greedy/one-", i), attributes{"secretName": fmt.Sprint("big-", i)}).publishAsync(),
-			n.pod(fmt.Sprint("greedy/all-", i), attributes{"sources": lines(64, "- secret: {name: big-%[1]d, directory: d%[1]d}")}).publishAsync(),
-			n.pod(fmt.Sprint("greedy/broken-", i), attributes{"secretName": "absent"}).publishAsync())
-	}
-
-	began := time.Now()
-	n.pod("during", fromDB()).publish().holds(password(v1))
-	t.Logf("another namespace's publish took %v", time.Since(began).Round(time.Millisecond))
-	for _, result := range results {
-		_ = result() // Which of them fit is a matter of timing.
-	}
-	stop()
-
-	var err error
-	for i := 0; err == nil; i++ {
-		require.Less(t, i, budgetMiB/2, "the namespace has more than half of the budget")
-		err = n.pod(fmt.Sprint("greedy/more-", i), attributes{"secretName": "big-0"}).tryPublish()
-	}
-	require.ErrorContains(t, err, `namespace "greedy"`)
-	require.ErrorContains(t, err, "budget")
-	require.LessOrEqual(t, n.metric(t, "keymount_budget_largest_namespace_bytes"), budgetMiB/2*mebibyte)
-
-	n.secret("db", password(padded(v2, mebibyte)))
-	victim.awaitValue(padded(v2, mebibyte))
-	n.pod("after", fromDB()).publish()
-}
-
-func TestUnansweredRequestHoldsUpNoOtherVolume(t *testing.T) {
-	n := newNode(t)
-	n.secret("stuck", password(v1))
-	hold := n.API.HoldNext(objectGet)
-	stuck := n.pod("stuck", attributes{"secretName": "stuck"}).publishAsync()
-	n.await(hold.Caught, "the request")
-
-	v := n.running(fromDB())
-	n.secret("db", password(v2))
-	v.reaches(password(v2))
-	v.unpublish()
-	hold.Release()
-	require.NoError(t, stuck())
 }

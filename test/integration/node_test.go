@@ -151,9 +151,9 @@ func (n *node) metric(t require.TestingT, name string, labels ...string) int {
 	return int(metrics.Sum(name, labels...))
 }
 
-func (n *node) awaitMetric(want int, name string, labels ...string) {
+func (n *node) awaitMetric(want int, name string) {
 	n.t.Helper()
-	n.eventually(func(c *assert.CollectT) { assert.Equal(c, want, n.metric(c, name, labels...), "%s%v", name, labels) })
+	n.eventually(func(c *assert.CollectT) { assert.Equal(c, want, n.metric(c, name), name) })
 }
 
 func (n *node) report(t require.TestingT) status.Report {

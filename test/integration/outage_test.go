@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
@@ -124,4 +125,32 @@ func TestFirstPublishInAnOutageIsRetriedAndNeverServedFromTheCache(t *testing.T)
 	for _, v := range waiting {
 		v.publish().holds(password(v1))
 	}
+}
+
+func TestRefusalsOfAStartingAPIServerClearNothing(t *testing.T) {
+	n := newNode(t)
+	v := n.running(fromDB("onSourceLoss", "clear"))
+	n.awaitWatches(1)
+	n.API.Fail(http.StatusServiceUnavailable)
+	v.awaitStale(fault.Unavailable)
+
+	n.API.Fail(http.StatusForbidden)
+	n.eventually(func(c *assert.CollectT) {
+		assert.Greater(c, n.metric(c, "keymount_api_requests_total", `code="403"`), 2)
+	})
+	v.keeps(password(v1))
+	n.heal()
+	v.awaitFresh()
+}
+
+func TestVolumeOfPodFieldsIsStaleInAnOutage(t *testing.T) {
+	n := newNode(t)
+	v := n.pod("app", attributes{"sources": labelSource}, withLabel("tier", "a")).publish()
+	n.awaitWatches(0)
+	n.API.Down()
+	v.awaitStale(fault.Unavailable)
+	v.edit(withLabel("tier", "b"))
+	n.heal()
+	v.reaches(files{"labels": `tier="b"`})
+	v.awaitFresh()
 }

@@ -130,13 +130,11 @@ func TestConcurrentPublishesShareTheirConfirms(t *testing.T) {
 func TestSourcesLoadConcurrently(t *testing.T) {
 	n := newNode(t)
 	var holds []*fakeapi.Hold
-	sources := ""
 	for i := range 8 {
 		n.secret(fmt.Sprint("s", i), files{fmt.Sprint("k", i): v1})
-		sources += fmt.Sprintf("- secret: {name: s%d}\n", i)
 		holds = append(holds, n.API.HoldNext(objectGet))
 	}
-	published := n.pod("app", attributes{"sources": sources}).publishAsync()
+	published := n.pod("app", attributes{"sources": lines(8, "- secret: {name: s%d}")}).publishAsync()
 	for _, hold := range holds {
 		n.await(hold.Caught, "a request while the others are unanswered")
 	}
