@@ -39,7 +39,7 @@ func (s *scene) tryKeymount(stdin string, args ...string) (string, error) {
 	}
 	command := []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "KUBECONFIG=" + admin.Kubeconfig, "kubectl", "keymount"}
 	out, err := cluster.Run(s.Context(), stdin, "env", append(command, args...)...)
-	assert.NoError(s, leaks.search("the output of keymount", fmt.Append(nil, out, err)))
+	assert.NoError(s, leaks.In("the output of keymount", fmt.Append(nil, out, err)))
 	return out, err
 }
 

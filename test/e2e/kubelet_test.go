@@ -149,7 +149,7 @@ func TestRebootReadsEveryVolumeAfresh(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, entries, "on the disk beneath %s", dir)
 	}
-	assert.NoError(t, leaks.searchFilesystem(disk("")))
+	assert.NoError(t, leaks.OnDisk(disk("")))
 }
 
 func TestTerminatingPodStillFollows(t *testing.T) {

@@ -43,7 +43,7 @@ func run(ctx context.Context, m *testing.M) (err error) {
 	if leaks, err = newLeakSearch(ctx); err != nil {
 		return err
 	}
-	if err := admin.Apply(ctx, "", "{apiVersion: v1, kind: Namespace, metadata: {name: "+trustedNamespace+"}}"); err != nil {
+	if err := admin.Apply(ctx, "", "apiVersion: v1\nkind: Namespace\nmetadata: {name: "+trustedNamespace+"}"); err != nil {
 		return err
 	}
 	// On a kept cluster, the annotation replaces the driver with the image just built.

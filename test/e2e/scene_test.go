@@ -72,7 +72,7 @@ func sceneIn(t *testing.T, namespace string) *scene {
 		events, err := admin.CoreV1().Events(namespace).List(context.Background(), metav1.ListOptions{})
 		require.NoError(t, err)
 		for _, event := range events.Items {
-			assert.NoError(t, leaks.search("the Event "+event.Name, []byte(event.Message)))
+			assert.NoError(t, leaks.In("the Event "+event.Name, []byte(event.Message)))
 			if t.Failed() && event.Type == corev1.EventTypeWarning {
 				t.Logf("%s: %s: %s", event.InvolvedObject.Name, event.Reason, event.Message)
 			}

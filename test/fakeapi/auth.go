@@ -12,7 +12,7 @@ import (
 )
 
 // TokenPrefix starts every token, so that one search finds any that leaks.
-const TokenPrefix = "t0ken-Zq7xW4-"
+const TokenPrefix = "t0ken-Zq7xW4pL-"
 
 type credential struct {
 	user    string
