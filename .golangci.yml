@@ -71,8 +71,6 @@ linters:
             - {pkg: k8s.io/client-go/kubernetes, desc: the clientset and its scheme double the daemon's memory}
             - {pkg: k8s.io/client-go/informers, desc: it brings in the whole clientset}
             - {pkg: github.com/spf13/cobra, desc: only the command line uses it}
-            - {pkg: github.com/keymount/keymount/pkg/cli, desc: the daemon does not import the command line}
-            - {pkg: github.com/keymount/keymount/pkg/manifest, desc: the daemon does not import the command line}
         pure:
           files: ["**/pkg/{render,spec,template,fault,tree,status}/*.go", "!$test"]
           deny:
@@ -126,8 +124,68 @@ linters:
             - github.com/keymount/keymount/pkg/render
             - github.com/keymount/keymount/pkg/spec
         volume:
+          list-mode: lax
           files: ["**/pkg/volume/*.go", "!$test"]
           deny:
-            - {pkg: github.com/keymount/keymount/pkg/driver, desc: imports run one way}
+            - {pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}
             - {pkg: github.com/container-storage-interface/spec, desc: CSI types stay in pkg/driver}
             - {pkg: google.golang.org/grpc, desc: gRPC stays in pkg/driver}
+          allow:
+            - github.com/keymount/keymount/pkg/atomicdir
+            - github.com/keymount/keymount/pkg/budget
+            - github.com/keymount/keymount/pkg/fault
+            - github.com/keymount/keymount/pkg/kube
+            - github.com/keymount/keymount/pkg/metrics
+            - github.com/keymount/keymount/pkg/record
+            - github.com/keymount/keymount/pkg/render
+            - github.com/keymount/keymount/pkg/source
+            - github.com/keymount/keymount/pkg/spec
+            - github.com/keymount/keymount/pkg/status
+            - github.com/keymount/keymount/pkg/tmpfs
+            - github.com/keymount/keymount/pkg/tree
+        driver:
+          list-mode: lax
+          files: ["**/pkg/driver/*.go", "!$test"]
+          deny: [{pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}]
+          allow:
+            - github.com/keymount/keymount/pkg/fault
+            - github.com/keymount/keymount/pkg/metrics
+            - github.com/keymount/keymount/pkg/source
+            - github.com/keymount/keymount/pkg/volume
+        inputs:
+          list-mode: lax
+          files: ["**/pkg/{manifest,inspect,fleet,export}/*.go", "!$test"]
+          deny: [{pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}]
+          allow:
+            - github.com/keymount/keymount/pkg/fault
+            - github.com/keymount/keymount/pkg/manifest
+            - github.com/keymount/keymount/pkg/render
+            - github.com/keymount/keymount/pkg/spec
+            - github.com/keymount/keymount/pkg/status
+            - github.com/keymount/keymount/pkg/tree
+        commands:
+          list-mode: lax
+          files: ["**/pkg/{grant,migrate,rotation}/*.go", "!$test"]
+          deny: [{pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}]
+          allow:
+            - github.com/keymount/keymount/pkg/fleet
+            - github.com/keymount/keymount/pkg/inspect
+            - github.com/keymount/keymount/pkg/manifest
+            - github.com/keymount/keymount/pkg/render
+            - github.com/keymount/keymount/pkg/spec
+            - github.com/keymount/keymount/pkg/status
+        cli:
+          list-mode: lax
+          files: ["**/pkg/cli/*.go", "!$test"]
+          deny: [{pkg: github.com/keymount/keymount/pkg/, desc: imports run one way}]
+          allow:
+            - github.com/keymount/keymount/pkg/export
+            - github.com/keymount/keymount/pkg/fleet
+            - github.com/keymount/keymount/pkg/grant
+            - github.com/keymount/keymount/pkg/inspect
+            - github.com/keymount/keymount/pkg/manifest
+            - github.com/keymount/keymount/pkg/migrate
+            - github.com/keymount/keymount/pkg/rotation
+            - github.com/keymount/keymount/pkg/spec
+            - github.com/keymount/keymount/pkg/status
+            - github.com/keymount/keymount/pkg/tree

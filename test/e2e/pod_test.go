@@ -50,6 +50,16 @@ func nonRoot(p *corev1.Pod) {
 	p.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: id, RunAsGroup: id, FSGroup: id}
 }
 
+// restricted makes the pod meet Pod Security's strictest level.
+func restricted(p *corev1.Pod) {
+	nonRoot(p)
+	p.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
+		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
+		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+}
+
 // pod is a pod of a scene.
 type pod struct {
 	*scene
