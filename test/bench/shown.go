@@ -9,7 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
+	"regexp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +18,8 @@ import (
 )
 
 const changeEvents = unix.IN_MOVED_TO | unix.IN_CLOSE_WRITE
+
+var generationPath = regexp.MustCompile(`/\.\.\d{4}_[^/]+/`)
 
 // observer learns when the last of many volumes changes, whoever writes them,
 // at almost no cost to the writer. Every volume's events queue up unread, while
@@ -78,7 +80,8 @@ func (o *observer) add(volume, file string) error {
 	if err != nil {
 		return err
 	}
-	if generation, err := filepath.EvalSymlinks(filepath.Join(volume, w.name)); err != nil || !strings.HasPrefix(path, generation+"/") {
+	// Only the name tells a generation, because ..data may have moved on already.
+	if !generationPath.MatchString(path) {
 		w.dir, w.name = filepath.Split(path)
 	}
 	descriptor, err := unix.InotifyAddWatch(o.queue, w.dir, changeEvents)
