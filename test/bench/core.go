@@ -124,7 +124,7 @@ func (c comparison) oneAtATime(ctx context.Context) error {
 		atMost(2.8, apiGet), faster(2.5, bestPeer))
 	c.record("Unpublish", unpublish, func(f *floors) []samples { return []samples{f.call, f.unpublish} },
 		atMost(0.6, apiGet), faster(3, bestPeer))
-	c.record("Unchanged republish", republish, func(f *floors) []samples { return []samples{f.call} })
+	c.record("Unchanged republish", republish, func(f *floors) []samples { return []samples{f.call} }, faster(2, bestPeer))
 	if c.floors != nil {
 		c.report.row("Unchanged republish: API requests", number, limit(0)).set(keymount, requests)
 		c.report.row("Unchanged republish: writes", number, limit(0)).set(keymount, writes)

@@ -80,6 +80,7 @@ func TestOperatorsManual(t *testing.T) {
 	const password = "kubectl exec deployment/web -- cat /app/creds/db/password"
 
 	r.run(install)
+	r.run("kubectl apply -f deploy/examples/migration/before.yaml\n" + settle)
 	r.run("keymount migrate -f deploy/examples/migration/before.yaml > app.yaml\n" + migration[0] + settle)
 	assert.Contains(t, r.run(rotate), "fresh")
 	assert.Equal(t, "the-new-one", r.run(password))
@@ -91,7 +92,7 @@ func TestOperatorsManual(t *testing.T) {
 	assert.Contains(t, r.run("kubectl get roles --namespace team-b"), "keymount-trusted")
 	r.run(migration[1] + settle)
 	assert.NotContains(t, r.run(uninstall), "web")
-	assert.Equal(t, "first-password", r.run(password))
+	assert.Equal(t, "the-new-one", r.run(password), "moving back must not undo the rotation")
 }
 
 func TestPlainManifestsServeARestrictedPod(t *testing.T) {
