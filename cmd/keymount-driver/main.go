@@ -19,15 +19,15 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/keymount/keymount/pkg/budget"
-	"github.com/keymount/keymount/pkg/driver"
-	"github.com/keymount/keymount/pkg/kube"
-	"github.com/keymount/keymount/pkg/metrics"
-	"github.com/keymount/keymount/pkg/record"
-	"github.com/keymount/keymount/pkg/source"
+	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/driver"
+	"github.com/keymount/keymount/pkg/node/kube"
+	"github.com/keymount/keymount/pkg/node/metrics"
+	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/source"
+	"github.com/keymount/keymount/pkg/node/tmpfs"
+	"github.com/keymount/keymount/pkg/node/volume"
 	"github.com/keymount/keymount/pkg/status"
-	"github.com/keymount/keymount/pkg/tmpfs"
-	"github.com/keymount/keymount/pkg/volume"
 )
 
 // version is set by the linker.

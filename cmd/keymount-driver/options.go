@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/klog/v2"
 
-	"github.com/keymount/keymount/pkg/kube"
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/node/kube"
 )
 
 const (

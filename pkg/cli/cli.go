@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keymount/keymount/pkg/manifest"
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/cli/manifest"
+	"github.com/keymount/keymount/pkg/content/spec"
 )
 
 // The exit codes. Scripts can tell "no" from "could not find out".

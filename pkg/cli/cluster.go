@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/keymount/keymount/pkg/fleet"
+	"github.com/keymount/keymount/pkg/cli/fleet"
 )
 
 // access is the flags of the commands that ask a cluster.

@@ -20,7 +20,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/status"
 )
 

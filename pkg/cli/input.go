@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/keymount/keymount/pkg/manifest"
+	"github.com/keymount/keymount/pkg/cli/manifest"
 )
 
 // input is the flags of the commands that read manifests.

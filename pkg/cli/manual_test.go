@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keymount/keymount/pkg/content/template"
 	"github.com/keymount/keymount/pkg/status"
-	"github.com/keymount/keymount/pkg/template"
 )
 
 const docs = "../../docs/"

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keymount/keymount/pkg/grant"
-	"github.com/keymount/keymount/pkg/migrate"
+	"github.com/keymount/keymount/pkg/cli/grant"
+	"github.com/keymount/keymount/pkg/cli/migrate"
 )
 
 func newMigrate(driver *string) *cobra.Command {

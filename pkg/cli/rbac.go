@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keymount/keymount/pkg/grant"
-	"github.com/keymount/keymount/pkg/inspect"
+	"github.com/keymount/keymount/pkg/cli/grant"
+	"github.com/keymount/keymount/pkg/cli/inspect"
 )
 
 func newRBAC(driver *string) *cobra.Command {

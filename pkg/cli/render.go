@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/keymount/keymount/pkg/export"
-	"github.com/keymount/keymount/pkg/inspect"
-	"github.com/keymount/keymount/pkg/tree"
+	"github.com/keymount/keymount/pkg/cli/export"
+	"github.com/keymount/keymount/pkg/cli/inspect"
+	"github.com/keymount/keymount/pkg/content/tree"
 )
 
 type renderCommand struct {

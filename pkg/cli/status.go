@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/keymount/keymount/pkg/fleet"
+	"github.com/keymount/keymount/pkg/cli/fleet"
 	"github.com/keymount/keymount/pkg/status"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/keymount/keymount/pkg/rotation"
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/cli/rotation"
+	"github.com/keymount/keymount/pkg/content/spec"
 )
 
 func newWait(driver *string) *cobra.Command {

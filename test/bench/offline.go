@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keymount/keymount/pkg/template"
+	"github.com/keymount/keymount/pkg/content/template"
 	"github.com/keymount/keymount/test/cluster"
 )
 

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keymount/keymount/pkg/manifest"
+	"github.com/keymount/keymount/pkg/cli/manifest"
 	"github.com/keymount/keymount/test/fakeapi"
 	"github.com/keymount/keymount/test/harness"
 )

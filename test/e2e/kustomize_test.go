@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keymount/keymount/pkg/spec"
+	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/test/cluster"
 )
 

@@ -1,0 +1,69 @@
+package render
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/fault"
+)
+
+// podField returns a field as kubelet writes it. An absent label or annotation is empty.
+func podField(pod *corev1.Pod, field spec.PodField) []byte {
+	switch field.Path {
+	case spec.FieldName:
+		return []byte(pod.Name)
+	case spec.FieldNamespace:
+		return []byte(pod.Namespace)
+	case spec.FieldUID:
+		return []byte(pod.UID)
+	case spec.FieldNodeName:
+		return []byte(pod.Spec.NodeName)
+	case spec.FieldServiceAccount:
+		return []byte(pod.Spec.ServiceAccountName)
+	}
+	entries := pod.Labels
+	if field.Path == spec.FieldAnnotations {
+		entries = pod.Annotations
+	}
+	if field.Key != "" {
+		return []byte(entries[field.Key])
+	}
+	var lines []byte
+	for i, key := range slices.Sorted(maps.Keys(entries)) {
+		if i > 0 {
+			lines = append(lines, '\n')
+		}
+		lines = strconv.AppendQuote(append(append(lines, key...), '='), entries[key])
+	}
+	return lines
+}
+
+// podResource returns a request or limit as kubelet writes it: divided, and rounded up.
+func podResource(pod *corev1.Pod, r *spec.Resource) ([]byte, error) {
+	for c := range containers(pod) {
+		if c.Name != r.Container {
+			continue
+		}
+		name := corev1.ResourceName(r.Name)
+		quantity := c.Resources.Limits[name]
+		if r.Limit && quantity.IsZero() {
+			return nil, fault.Errorf(fault.Invalid, "container %q has no %.80s limit, and only kubelet knows the node's capacity, "+
+				"which it would write instead; set resources.limits.%.80s", c.Name, r.Name, r.Name)
+		}
+		// A request defaults to the limit. The API server has done that already, but a manifest has not.
+		if request, set := c.Resources.Requests[name]; set && !r.Limit {
+			quantity = request
+		}
+		amount := quantity.Value()
+		if name == corev1.ResourceCPU {
+			amount = quantity.MilliValue()
+		}
+		return strconv.AppendInt(nil, int64(math.Ceil(float64(amount)/float64(r.Divisor))), 10), nil
+	}
+	return nil, fault.Errorf(fault.Invalid, "the pod has no container %.80q; correct containerName", r.Container)
+}

@@ -1,0 +1,164 @@
+// Package spec turns a volume's attributes into a checked description of its
+// sources. It fails closed, and does no I/O.
+package spec
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/keymount/keymount/pkg/content/template"
+)
+
+// DriverName is the default name of the CSI driver.
+const DriverName = "csi.keymount.dev"
+
+// The limits of one volume.
+const (
+	MaxAttributeBytes = 256 << 10
+	MaxObjects        = 64
+	MaxFiles          = 10_000
+	MaxBytes          = 16 << 20
+	MaxDepth          = 32
+	// MaxNameBytes is the kernel's limit for one path element.
+	MaxNameBytes = 255
+	// MaxPathBytes leaves room for the volume's own location within the kernel's 4096.
+	MaxPathBytes = 3584
+)
+
+// Kind is the kind of an object that holds keys and values.
+type Kind string
+
+// The kinds of object.
+const (
+	Secret    Kind = "Secret"
+	ConfigMap Kind = "ConfigMap"
+	// NodePublishSecret is the data that kubelet passes. It has no name, so it is never in a Ref.
+	NodePublishSecret Kind = "nodePublishSecret"
+)
+
+// Ref identifies an object in the API server.
+type Ref struct {
+	Kind            Kind
+	Namespace, Name string
+}
+
+func (r Ref) String() string { return fmt.Sprintf("%s %q", r.Kind, r.Namespace+"/"+r.Name) }
+
+// Spec is a checked volume. It is immutable, so volumes may share it.
+type Spec struct {
+	// Plain is layout: plain.
+	Plain bool
+	// Frozen is refresh: "false".
+	Frozen bool
+	// ClearOnLoss is onSourceLoss: clear.
+	ClearOnLoss bool
+
+	// Defaults holds defaultMode, which is never nil, defaultUser and defaultGroup.
+	Defaults Perm
+	DirMode  uint32
+	Sources  []Source
+
+	// Objects lists every reference in Sources to a Secret or ConfigMap, repeats included.
+	Objects []*Object
+	// Expansions lists every name and key in Sources that holds a Variable.
+	Expansions            []Expansion
+	UsesPod               bool
+	UsesNodePublishSecret bool
+}
+
+// Perm is a mode and an owner. A nil field was not named.
+type Perm struct {
+	Mode        *uint32
+	User, Group *int
+}
+
+// Source is one entry of sources, or the shorthand.
+type Source struct {
+	Place Place
+	// Override lets the source replace the files of earlier ones.
+	Override bool
+	// Object is set for a secret, configMap or nodePublishSecret.
+	Object *Object
+	// Directory is where the files of Object go. It is empty for the volume's root.
+	Directory string
+	// Items is empty if every key of Object becomes a file.
+	Items []Item
+}
+
+// Item is a file whose path is known in advance. Its content is Composed, if set, or else Value.
+type Item struct {
+	Place Place
+	// Path is clean, and includes the source's directory.
+	Path     string
+	Perm     Perm
+	Value    Value
+	Composed *Composed
+}
+
+// Object is a reference to a Secret, a ConfigMap or the nodePublishSecret.
+type Object struct {
+	Place Place
+	Kind  Kind
+	Name  Pattern
+	// Namespace is empty for the pod's own.
+	Namespace string
+	Optional  bool
+}
+
+// Value says where some bytes come from: Key, Field, Resource or, if none is set, Literal.
+type Value struct {
+	Key      *Key
+	Field    *PodField
+	Resource *Resource
+	Literal  []byte
+}
+
+// Key is one key of an object.
+type Key struct {
+	Place  Place
+	Object *Object
+	Name   Pattern
+	// Optional lets the key be absent. Whether the object may be is the object's affair.
+	Optional bool
+}
+
+// Composed is a file made from variables by exactly one of Template, TemplateFrom and Format.
+type Composed struct {
+	Template     *template.Template
+	TemplateFrom *Key
+	// Options says how to parse the text of TemplateFrom.
+	Options template.Options
+	Format  template.Format
+	Env     []EnvVar
+	EnvFrom []EnvFrom
+}
+
+// EnvVar is one variable of a composed file.
+type EnvVar struct {
+	Place Place
+	Name  string
+	Value Value
+}
+
+// EnvFrom makes a variable of every key of an object.
+type EnvFrom struct {
+	Prefix string
+	Object *Object
+}
+
+// Dirs returns the paths that are directories whatever the objects hold.
+func (s *Spec) Dirs() map[string]bool {
+	dirs := map[string]bool{}
+	addParents := func(path string) {
+		for i := strings.LastIndexByte(path, '/'); i > 0 && !dirs[path[:i]]; i = strings.LastIndexByte(path[:i], '/') {
+			dirs[path[:i]] = true
+		}
+	}
+	for _, source := range s.Sources {
+		addParents(source.Directory + "/")
+		for _, item := range source.Items {
+			addParents(item.Path)
+		}
+	}
+	return dirs
+}

@@ -1,0 +1,56 @@
+package template_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/keymount/keymount/pkg/content/template"
+)
+
+// At 10,000 placeholders each template has about 1 MiB.
+func BenchmarkTemplate(b *testing.B) {
+	padding := strings.Repeat("x", 80)
+	value := []byte(`p@ss: "word" #0123`)
+	vars := func(string) ([]byte, bool) { return value, true }
+	for _, c := range []struct {
+		name               string
+		syntax             template.Syntax
+		open, entry, close string
+	}{
+		{"text", template.Text, "", "k%d=${V%[1]d|url} " + padding + "\n", ""},
+		{"yaml", template.YAML, "", "k%d: ${V%[1]d} # " + padding + "\n", ""},
+		{"yaml-one-line", template.YAML, "{", "k%d${V%[1]d}: " + padding + ", ", "}"},
+		{"yaml-one-scalar", template.YAML, "a: |\n  ", "k%d=${V%[1]d} " + padding, "\n"},
+		{"json-one-line", template.JSON, "{", `"k%d": "${V%[1]d}` + padding + `",`, `"":0}`},
+	} {
+		for _, n := range []int{1_000, 10_000} {
+			text, options := []byte(c.open+repeat(c.entry, n)+c.close), template.Options{Syntax: c.syntax}
+			tpl, err := template.Parse(text, options)
+			require.NoError(b, err)
+			measure(b, fmt.Sprint(c.name, "/parse/", n), func() error { _, err := template.Parse(text, options); return err })
+			measure(b, fmt.Sprint(c.name, "/execute/", n), func() error { _, err := tpl.Execute(vars, nil); return err })
+		}
+	}
+}
+
+func BenchmarkEncode(b *testing.B) {
+	for _, f := range []template.Format{template.Dotenv, template.FormatJSON, template.FormatYAML, template.Properties} {
+		for _, n := range []int{1_000, 10_000} {
+			vars := numbered(strings.Fields(repeat(strings.Repeat("x", 90)+"'é\"%d ", n))).bytes()
+			measure(b, fmt.Sprint(f, "/", n), func() error { _, err := template.Encode(f, vars, nil); return err })
+		}
+	}
+}
+
+func measure(b *testing.B, name string, run func() error) {
+	b.Helper()
+	b.Run(name, func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			require.NoError(b, run())
+		}
+	})
+}

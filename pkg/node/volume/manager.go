@@ -1,0 +1,128 @@
+//go:build linux
+
+// Package volume runs a volume's life: publish, update, recovery and unpublish.
+//
+// Each target path has one lock, held for the whole of any of those. Nothing
+// else is ever held across I/O, so no volume can delay another.
+package volume
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/kube"
+	"github.com/keymount/keymount/pkg/node/metrics"
+	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/source"
+	"github.com/keymount/keymount/pkg/node/tmpfs"
+)
+
+// Config is what a Manager works with.
+type Config struct {
+	Node string
+	// TrustedNamespaces are those whose own objects the driver's account reads.
+	TrustedNamespaces []string
+
+	Mounter *tmpfs.Mounter
+	Records *record.Store
+	Objects *source.Cache
+	Pods    *source.Pods
+	Events  *kube.Events
+	Budget  *budget.Budget
+	Metrics *metrics.Metrics
+}
+
+// Manager owns the node's volumes.
+type Manager struct {
+	Config
+
+	targets shared[string, targetLock]
+	tenants shared[string, tenant]
+	recipes shared[recipeKey, recipe]
+
+	mu      sync.Mutex
+	volumes map[string]*volume
+	// untracked are mounted targets that no sound record describes.
+	untracked map[string]bool
+}
+
+// NewManager returns a Manager without volumes. Call Recover before serving.
+func NewManager(config Config) *Manager {
+	return &Manager{Config: config, volumes: map[string]*volume{}, untracked: map[string]bool{}}
+}
+
+// targetLock is a mutex that can be waited for with a context.
+type targetLock struct{ semaphore }
+
+func (m *Manager) lock(ctx context.Context, target string) (unlock func(), err error) {
+	lock, release := m.targets.get(target, func() *targetLock { return &targetLock{make(semaphore, 1)} })
+	if err := lock.acquire(ctx); err != nil {
+		release()
+		return nil, err
+	}
+	return func() {
+		lock.release()
+		release()
+	}, nil
+}
+
+func (m *Manager) volumeAt(target string) *volume {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.volumes[target]
+}
+
+func (m *Manager) allVolumes() []*volume {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.volumes))
+}
+
+func (m *Manager) track(v *volume) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.volumes[v.target] = v
+	delete(m.untracked, v.target)
+}
+
+// forget stops following the volume at a target, if there is one.
+func (m *Manager) forget(target string) {
+	m.mu.Lock()
+	v := m.volumes[target]
+	delete(m.volumes, target)
+	delete(m.untracked, target)
+	m.mu.Unlock()
+	if v != nil {
+		v.close()
+	}
+}
+
+// Usage returns how full a published volume is.
+func (m *Manager) Usage(id, target string) (usage tmpfs.Usage, err error) {
+	if v := m.volumeAt(target); v != nil && v.id == id {
+		err = v.files.mount.With(func(root int) (err error) {
+			usage, err = tmpfs.UsageOf(root)
+			return err
+		})
+		if !errors.Is(err, tmpfs.ErrNotMounted) {
+			return usage, err
+		}
+	}
+	return usage, fault.Errorf(fault.UnknownVolume, "volume %q is not published at %s", id, target)
+}
+
+// Stop waits for writes under way and starts no more. Mounts and records stay
+// for the next driver.
+func (m *Manager) Stop(ctx context.Context) {
+	for _, v := range m.allVolumes() {
+		if unlock, err := m.lock(ctx, v.target); err == nil {
+			m.forget(v.target)
+			unlock()
+		}
+	}
+}
