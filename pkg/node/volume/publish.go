@@ -112,7 +112,8 @@ func (m *Manager) start(ctx context.Context, req Request) (_ *volume, err error)
 	if err != nil {
 		return nil, err
 	}
-	if err := v.bind(pod); err != nil {
+	v.pod = pod
+	if err := v.bind(pod.Pod); err != nil {
 		return nil, err
 	}
 	v.deliveredAt = time.Now()

@@ -11,7 +11,6 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/content/spec"
-	"github.com/keymount/keymount/pkg/content/tree"
 	"github.com/keymount/keymount/pkg/node/atomicdir"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/record"
@@ -78,42 +77,13 @@ func (m *Manager) newVolume(rec record.Volume) *volume {
 	return v
 }
 
-// bind notes in the record what the volume needs from its pod's spec, so that
-// nothing after the first publish needs the pod.
-func (v *volume) bind(pod source.Pod) error {
-	binding, err := render.Bind(pod.Pod, v.name)
-	if err != nil {
-		return err
-	}
-	v.pod = pod
-	v.record.Ordinal, v.record.SubPaths = binding.Ordinal, binding.SubPaths
-	if v.record.FSGroup == nil {
-		v.record.FSGroup = binding.FSGroup
-	}
-	for _, pin := range binding.MountPoints {
-		v.record.MountPoints = append(v.record.MountPoints, record.MountPoint(pin))
-	}
-	for _, declared := range pod.Spec.Volumes {
-		if csi := declared.CSI; declared.Name == v.name && csi != nil && csi.NodePublishSecretRef != nil {
-			v.record.SecretName = csi.NodePublishSecretRef.Name
-		}
-	}
-	return nil
-}
-
 // prepare turns the record into a plan, and subscribes to what that reads.
 func (v *volume) prepare() (err error) {
 	rec := &v.record
 	if v.spec, err = v.recipe.parse(); err != nil {
 		return err
 	}
-	v.binding = render.Binding{
-		Namespace: rec.Namespace, PodName: rec.Pod, NodeName: v.m.Node,
-		Ordinal: rec.Ordinal, FSGroup: rec.FSGroup, SubPaths: rec.SubPaths,
-	}
-	for _, point := range rec.MountPoints {
-		v.binding.MountPoints = append(v.binding.MountPoints, tree.Pin(point))
-	}
+	v.binding = v.recordedBinding()
 	if v.plan, err = render.NewPlan(v.spec, v.binding); err != nil {
 		return err
 	}
