@@ -24,6 +24,9 @@ const (
 	Fresh  State = "fresh"
 	Stale  State = "stale"
 	Frozen State = "frozen"
+	// Publishing is a volume whose first publish is under way. It may already
+	// have read its sources, so its pod can still start on an old version.
+	Publishing State = "publishing"
 )
 
 // Volume is one published volume.
@@ -41,6 +44,34 @@ type Volume struct {
 	// DeliveredAt is set for a volume with a nodePublishSecret, which comes
 	// without a version: the time of the last publish whose data is in the files.
 	DeliveredAt time.Time `json:"deliveredAt,omitzero"`
+	// Lags say why the application may not have what the volume's directory
+	// holds. A report that shows a version also shows the lags of that version.
+	Lags []Lag `json:"lags,omitempty"`
+}
+
+// LagReason is the kind of a Lag.
+type LagReason string
+
+// The kinds of Lag.
+const (
+	// ReloadPending is a reload that is owed, and has not been delivered yet.
+	ReloadPending LagReason = "ReloadPending"
+	// ReloadFailed is a reload whose last attempt failed.
+	ReloadFailed LagReason = "ReloadFailed"
+	// SubPathBehind is a subPath mount that still shows an older file.
+	SubPathBehind LagReason = "SubPathBehind"
+	// ContainerUnseen is a container whose own view of the files the driver
+	// cannot check. In a sandbox it may be a copy.
+	ContainerUnseen LagReason = "ContainerUnseen"
+)
+
+// Lag is one step between a volume's directory and its application that has not happened.
+type Lag struct {
+	Reason LagReason `json:"reason"`
+	// Container is empty if the lag concerns the whole pod.
+	Container string `json:"container,omitempty"`
+	// Message says what is wrong, and what would settle it.
+	Message string `json:"message"`
 }
 
 // Source is a Secret or ConfigMap that a volume reads.
