@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/warn: privileged
     pod-security.kubernetes.io/audit: privileged
@@ -23,7 +23,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: keymount/templates/rbac.yaml
 # No right to any Secret or ConfigMap: the driver reads those as the pod that asks for them.
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -51,7 +51,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keymount}
 subjects:
   - kind: ServiceAccount
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -84,7 +84,7 @@ spec:
       labels:
         app.kubernetes.io/instance: keymount
         app.kubernetes.io/name: keymount
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: keymount
       enableServiceLinks: false
@@ -95,7 +95,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/keymount:0.1.0"
+          image: "localhost/keymount:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --in-cluster
@@ -160,7 +160,7 @@ metadata:
   labels:
     app.kubernetes.io/name: keymount
     app.kubernetes.io/instance: "keymount"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   attachRequired: false
   volumeLifecycleModes: [Ephemeral]
