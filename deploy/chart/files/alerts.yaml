@@ -1,4 +1,5 @@
 # Prometheus rules. They expect the "job" and "node" labels that the chart's PodMonitor sets.
+# KeymountDriverMissing also needs kube-state-metrics.
 groups:
   - name: keymount
     rules:
@@ -9,6 +10,32 @@ groups:
         annotations:
           summary: The driver on {{ $labels.node }} is down or not registered with kubelet.
           description: New pods cannot mount volumes there. Read the driver's log, and check the chart's kubeletDir.
+      - alert: KeymountDriverAbsent
+        expr: absent(up{job="keymount"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus finds no driver on any node.
+          description: Either none runs, and no volume is mounted or updated, or the PodMonitor is not selected. Run `keymount doctor`.
+      # A pod that was never made, or has no address yet, is no target, so "up" says nothing of it.
+      - alert: KeymountDriverMissing
+        expr: |
+          kube_pod_info{created_by_kind="DaemonSet", created_by_name="keymount"} unless on (namespace, pod) up{job="keymount"}
+          or kube_daemonset_status_desired_number_scheduled{daemonset="keymount"}
+            > kube_daemonset_status_current_number_scheduled{daemonset="keymount"}
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ if $labels.pod }}The driver pod {{ $labels.pod }} has not started{{ else }}A node has no driver pod{{ end }}.'
+          description: Volumes on that node are neither mounted nor updated. `keymount doctor` names the node and the cause.
+      # Kubelet retries a failed publish at least every 2 minutes, for as long as the pod waits.
+      - alert: KeymountPublishesFailing
+        expr: sum by (node, reason) (rate(keymount_errors_total{operation="publish"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods on {{ $labels.node }} have failed to get their volumes for 15 minutes, as {{ $labels.reason }}.
+          description: "`kubectl get events --all-namespaces --field-selector reason=FailedMount` names each pod and its fix."
       - alert: KeymountVolumeStale
         expr: keymount_stale_seconds > 300
         labels: {severity: warning}
