@@ -13,7 +13,8 @@ imagePullSecrets: []
 kubeletDir: /var/lib/kubelet
 
 # Namespaces whose pods need no grant: the driver's own account may read every Secret and
-# ConfigMap there, for pods of the same namespace only. Each must exist before the install.
+# ConfigMap there, for pods of the same namespace only. Each must exist before the install;
+# an upgrade leaves out those that are gone.
 trustedNamespaces: []
 
 # Memory for all volumes and cached objects of one node, in Mi or Gi. One namespace gets at
@@ -32,7 +33,29 @@ serviceAccountTokenInSecrets: false
 # klog verbosity. No level logs a value or a token.
 logLevel: 0
 
+# Start without waiting for the pod network. Set apiServer too, unless the node itself can reach
+# the "kubernetes" Service. Both ports must then be free on every node.
+hostNetwork: false
+ports:
+  # Metrics and probes.
+  http: 9808
+  # For `keymount status` and `wait`, on loopback. With hostNetwork that is the node's loopback,
+  # where any process of the node can read the names and versions of what its pods mount.
+  status: 9809
+# The API server's own address, in place of the "kubernetes" Service's. Its certificate must name the host.
+apiServer:
+  host: ""
+  port: 443
+# More environment variables for the driver, written as in a container, such as HTTPS_PROXY.
+env: []
+# More arguments for the driver; see `keymount-driver --help`.
+extraArgs: []
+
 priorityClassName: system-node-critical
+resourceQuota:
+  # GKE admits pods of a system- priority class outside kube-system only if a ResourceQuota
+  # covers them. This one limits nothing.
+  create: true
 # A pod can mount a volume only on a node where the driver runs.
 tolerations:
   - operator: Exists

@@ -14,6 +14,25 @@ metadata:
     pod-security.kubernetes.io/audit: privileged
 
 ---
+# Source: keymount/templates/resourcequota.yaml
+# GKE refuses pods of this priority class in a namespace that has no quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: keymount
+  namespace: "keymount-system"
+  labels:
+    app.kubernetes.io/name: keymount
+    app.kubernetes.io/instance: "keymount"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+
+---
 # Source: keymount/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -111,7 +130,7 @@ spec:
                 fieldRef: {fieldPath: spec.nodeName}
           ports:
             - {name: http, containerPort: 9808}
-            # Bound to loopback: only a port-forward reaches it.
+            # Bound to loopback: from outside, only a port-forward reaches it.
             - {name: status, containerPort: 9809}
           livenessProbe:
             httpGet: {path: /healthz, port: http}

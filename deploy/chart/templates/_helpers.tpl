@@ -31,6 +31,22 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/*
+trustedNamespaces as JSON. An upgrade leaves out those that have been deleted, since no Role can be
+made there. Where Helm cannot see the cluster, it finds no kube-system either, and all are kept.
+*/}}
+{{- define "keymount.trustedNamespaces" -}}
+{{- $names := .Values.trustedNamespaces | default list }}
+{{- if and $names .Release.IsUpgrade (lookup "v1" "Namespace" "" "kube-system") }}
+{{- range $name := $names }}
+{{- if ne (lookup "v1" "Namespace" "" $name | dig "status" "phase" "") "Active" }}
+{{- $names = without $names $name }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
 {{/* The pages of every volume are charged to the driver, and an update holds two generations. */}}
 {{- define "keymount.memoryLimit" -}}
 {{- $budget := .Values.memoryBudget }}

@@ -2,6 +2,9 @@
 {{- $pods := printf "%s/pods" $kubelet | quote -}}
 {{- $plugin := printf "%s/plugins/csi.keymount.dev" $kubelet | quote -}}
 {{- $registry := printf "%s/plugins_registry" $kubelet | quote -}}
+{{- if eq (int .Values.ports.http) (int .Values.ports.status) }}
+{{- fail "ports.http and ports.status must differ" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "keymount.metadata" . }}
@@ -26,7 +29,7 @@ spec:
     spec:
       serviceAccountName: keymount
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- range $field := list "hostNetwork" "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
@@ -40,23 +43,33 @@ spec:
             - --node-name=$(NODE_NAME)
             - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
             - --memory-budget={{ .Values.memoryBudget }}
-            - --http-address=:9808
-            - --status-address=127.0.0.1:9809
+            - --http-address=:{{ .Values.ports.http }}
+            - --status-address=127.0.0.1:{{ .Values.ports.status }}
             - -v={{ .Values.logLevel }}
-            {{- with .Values.trustedNamespaces }}
+            {{- with include "keymount.trustedNamespaces" . | fromJsonArray }}
             - --trusted-namespaces={{ join "," . }}
             {{- end }}
             {{- with .Values.selinuxContext }}
             - {{ printf "--selinux-context=%s" . | quote }}
             {{- end }}
+            {{- with .Values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- if .Values.apiServer.host }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .Values.apiServer.host -}} }
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .Values.apiServer.port -}} }
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
-            - {name: http, containerPort: 9808}
-            # Bound to loopback: only a port-forward reaches it.
-            - {name: status, containerPort: 9809}
+            - {name: http, containerPort: {{ .Values.ports.http -}} }
+            # Bound to loopback: from outside, only a port-forward reaches it.
+            - {name: status, containerPort: {{ .Values.ports.status -}} }
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20

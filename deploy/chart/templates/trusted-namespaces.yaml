@@ -1,4 +1,4 @@
-{{- range .Values.trustedNamespaces }}
+{{- range include "keymount.trustedNamespaces" . | fromJsonArray }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
