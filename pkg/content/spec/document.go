@@ -2,8 +2,6 @@ package spec
 
 import (
 	"encoding/json"
-	"errors"
-	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 	"github.com/keymount/keymount/pkg/fault"
 )
 
@@ -22,41 +21,36 @@ const (
 	maxExpandedBytes = 4 * MaxAttributeBytes
 )
 
-var (
-	yamlError  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-)
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
 // document parses an attribute that holds YAML or JSON. It is absent if that fails.
 func (v value) document() value {
 	if v.absent() {
 		return v
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(respellJSON(dedent(v.node.Value))))
+	text := respellJSON(dedent(v.node.Value))
 	v.node = nil
 
-	var first, second yaml.Node
-	err := decoder.Decode(&first)
-	if err == nil {
-		if err = decoder.Decode(&second); err == nil {
-			v.at.Line = second.Line
+	var root *yaml.Node
+	for document, problem := range yamlnode.Documents(text) {
+		switch {
+		case problem != nil:
+			v.at.Line = problem.Line
+			v.refuse("is not valid YAML or JSON: %s", problem.Message)
+			return v
+		case root != nil:
+			v.at.Line = document.Line
 			v.refuse(`holds a second YAML document; remove the "---"`)
 			return v
 		}
+		root = document.Content[0]
 	}
-	if !errors.Is(err, io.EOF) {
-		v.refuseSyntax(err)
-		return v
-	}
-	if len(first.Content) == 0 {
+	if root == nil {
 		v.refuse("holds only comments; list at least one entry, or remove it")
-		return v
+	} else if v.vet(root) {
+		return v.child("", root)
 	}
-	budget := maxExpandedBytes
-	if !v.vet(first.Content[0], 0, &budget) {
-		return v
-	}
-	return v.child("", first.Content[0])
+	return v
 }
 
 // respellJSON writes the strings of a JSON document with Go's escapes, all of
@@ -72,34 +66,24 @@ func respellJSON(text string) string {
 	})
 }
 
-func (v value) refuseSyntax(err error) {
-	match := yamlError.FindStringSubmatch(err.Error())
-	v.at.Line, _ = strconv.Atoi(match[1]) // No line gives 0.
-	problem := match[2]
-	if strings.HasPrefix(problem, "unknown anchor") {
-		// The library quotes the alias, which may be a password that lacks its quotes.
-		problem = `an alias has no anchor; quote any text that starts with "*"`
-	}
-	v.refuse("is not valid YAML or JSON: %s", problem)
-}
-
 // vet walks the document as its aliases expand it, so that later walks need no guard.
-func (v value) vet(n *yaml.Node, depth int, budget *int) bool {
-	v.at.Line = n.Line
-	*budget -= 1 + len(n.Value)
-	switch {
-	case depth > maxNesting:
-		v.faults.Addf(v.at, fault.Limit, "nests deeper than the limit of %d levels, or an alias holds itself", maxNesting)
-	case *budget < 0:
-		v.faults.Addf(v.at, fault.Limit, "its aliases expand past the limit of %d MiB; use fewer", maxExpandedBytes>>20)
-	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!map", "!!seq"}, n.Tag):
-		v.refuse(`has a YAML tag; remove it, or quote text that starts with "!"`)
-	case n.Kind == yaml.AliasNode:
-		return v.vet(n.Alias, depth+1, budget)
-	default:
-		return !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !v.vet(child, depth+1, budget) })
+func (v value) vet(root *yaml.Node) bool {
+	size := 0
+	for depth, n := range yamlnode.Expanded(root) {
+		v.at.Line = n.Line
+		switch size += 1 + len(n.Value); {
+		case depth > maxNesting:
+			v.faults.Addf(v.at, fault.Limit, "nests deeper than the limit of %d levels, or an alias holds itself", maxNesting)
+		case size > maxExpandedBytes:
+			v.faults.Addf(v.at, fault.Limit, "its aliases expand past the limit of %d MiB; use fewer", maxExpandedBytes>>20)
+		case n.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!map", "!!seq"}, n.Tag):
+			v.refuse(`has a YAML tag; remove it, or quote text that starts with "!"`)
+		default:
+			continue
+		}
+		return false
 	}
-	return false
+	return true
 }
 
 // dedent removes the indentation that all lines share, which YAML would refuse if it held a tab.

@@ -1,8 +1,7 @@
 package template
 
 import (
-	"errors"
-	"io"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,13 +9,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-var (
-	yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2`)
-	yamlError   = regexp.MustCompile(`^yaml: (?:(line \d+): )?(.*)`)
-)
+var yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2`)
 
 // locateYAML finds the scalars that hold placeholders.
 func locateYAML(k *skeleton) error {
@@ -44,18 +41,16 @@ func locateYAML(k *skeleton) error {
 	if strings.Contains(body, "%YAML") { // The library reads 1.2, but not its directive.
 		body = yamlVersion.ReplaceAllString(body, "%YAML 1.1")
 	}
-	w := &yamlWalker{skeleton: k, cursor: cursor{text: k.body, line: 1, column: 1}, holding: map[*yaml.Node]bool{}, keyed: map[*yaml.Node]*placeholder{}}
-	for decoder := yaml.NewDecoder(strings.NewReader(body)); ; {
-		var document yaml.Node // Decoding to a Node expands no alias.
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return k.yamlSyntaxError(err)
+	w := &yamlWalker{skeleton: k, cursor: yamlnode.NewCursor(k.body), holding: map[*yaml.Node]bool{}, keyed: map[*yaml.Node]*placeholder{}}
+	for document, problem := range yamlnode.Documents(body) {
+		if problem != nil {
+			return k.yamlSyntaxError(problem)
 		}
-		if _, err := w.walk(&document, false); err != nil {
+		if _, err := w.walk(document, false); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // checkYAMLCharacters refuses what YAML forbids, and what its versions disagree
@@ -76,27 +71,20 @@ func (k *skeleton) aloneOnLine(i int) bool {
 		(len(right) < len(after) || i == len(k.holes)-1) && strings.Trim(right, blanks) == ""
 }
 
-// yamlSyntaxError rewords the library's error, which can quote an alias and
-// knows only the line where the faulty construct began.
-func (k *skeleton) yamlSyntaxError(err error) error {
-	if problem := k.firstProblem(); problem != nil {
-		return problem
+func (k *skeleton) yamlSyntaxError(problem *yamlnode.Problem) error {
+	if err := k.firstProblem(); err != nil {
+		return err
 	}
-	where, detail := "", ""
-	if match := yamlError.FindStringSubmatch(err.Error()); match != nil {
-		if match[1] != "" {
-			where = "near " + match[1] + ": "
-		}
-		if !strings.Contains(match[2], k.mark) {
-			detail = match[2]
-		}
+	where := ""
+	if problem.Line > 0 {
+		where = fmt.Sprintf("near line %d: ", problem.Line)
 	}
-	return fault.Errorf(fault.Invalid, "%sthe template is not valid YAML%.200s; a placeholder is a scalar or part of one, and anything else needs syntax: text", where, k.reveal(detail))
+	return fault.Errorf(fault.Invalid, "%sthe template is not valid YAML%.200s; a placeholder is a scalar or part of one, and anything else needs syntax: text", where, k.reveal(problem.Message))
 }
 
 type yamlWalker struct {
 	*skeleton
-	cursor cursor
+	cursor *yamlnode.Cursor
 	// holding has the anchored nodes with a placeholder in or below them.
 	holding map[*yaml.Node]bool
 	// keyed has a placeholder from the keys of each mapping that has one, or
@@ -135,18 +123,11 @@ func (w *yamlWalker) sequence(n *yaml.Node) (holds bool, err error) {
 			return false, err
 		}
 		holds = holds || itemHolds
-		if p := w.keyedBy(item); p != nil {
+		if p := w.keyed[yamlnode.Resolve(item)]; p != nil {
 			w.keyed[n] = p
 		}
 	}
 	return holds, nil
-}
-
-func (w *yamlWalker) keyedBy(n *yaml.Node) *placeholder {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
-	return w.keyed[n]
 }
 
 func (w *yamlWalker) mapping(n *yaml.Node) (holds bool, err error) {
@@ -172,8 +153,8 @@ func (w *yamlWalker) mapping(n *yaml.Node) (holds bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		merges := key.Tag == "!!merge"
-		if p := w.keyedBy(val); merges && p != nil {
+		merges := yamlnode.IsMerge(key)
+		if p := w.keyed[yamlnode.Resolve(val)]; merges && p != nil {
 			return false, w.refuse(p, uncheckable)
 		}
 		borrowsKeys = borrowsKeys || merges || key.Kind == yaml.AliasNode

@@ -3,7 +3,6 @@ package template
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -20,7 +19,7 @@ func (w *yamlWalker) scalar(n *yaml.Node, isKey bool) (bool, error) {
 	if slices.ContainsFunc(s.holes, func(p *placeholder) bool { return p.kind == raw }) {
 		return false, w.rawScalar(s, first)
 	}
-	nodeStart := w.cursor.seek(n.Line, n.Column)
+	nodeStart := w.cursor.Seek(n.Line, n.Column)
 	start, ok := skipProperties(w.body, nodeStart, n)
 	if !ok {
 		return false, w.refuse(s.holes[0], "follows a tag or an anchor that parsers read differently; remove it, or give it a name of letters and a space")
@@ -167,25 +166,3 @@ func firstLine(text string) string {
 }
 
 func lastLine(text string) string { return text[strings.LastIndexAny(text, "\r\n")+1:] }
-
-// cursor turns the parser's positions into offsets. It only moves forward, so
-// that many scalars on one line cost no more than one.
-type cursor struct {
-	text                 string
-	offset, line, column int
-}
-
-func (c *cursor) seek(line, column int) int {
-	for c.line < line {
-		c.offset += strings.IndexAny(c.text[c.offset:], "\r\n") + 1
-		if strings.HasPrefix(c.text[c.offset-1:], "\r\n") {
-			c.offset++
-		}
-		c.line, c.column = c.line+1, 1
-	}
-	for ; c.column < column; c.column++ {
-		_, size := utf8.DecodeRuneInString(c.text[c.offset:])
-		c.offset += size
-	}
-	return c.offset
-}
