@@ -18,7 +18,7 @@ SHELLCHECK = "$$(deploy/scripts/conda shellcheck shellcheck)/shellcheck"
 PLAIN = { echo '\# Generated from deploy/chart by "make generate". Do not edit.'; \
 	$(HELM) template keymount deploy/chart --namespace keymount-system --set namespace.create=true; }
 
-.PHONY: help build demo test e2e bench soak fuzz lint check-chart generate image dist clean
+.PHONY: help build demo test sanity e2e bench soak fuzz lint vulncheck check-chart generate image dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,6 +31,9 @@ demo: ## Publish and rotate a volume with the real driver, without a cluster
 
 test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
 	go test $(if $(RACE),-race) -timeout 30m ./...
+
+sanity: ## Run the stock csi-sanity binary against the driver and a stand-in controller
+	go test -count 1 -v ./test/sanity
 
 e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
 	deploy/scripts/debian openssh-client
@@ -52,8 +55,11 @@ fuzz: ## Run every fuzz target (FUZZTIME=20s each)
 	done
 
 lint: ## Run golangci-lint (PACKAGES=./...) and shellcheck
-	$(GOLANGCI_LINT) run $(PACKAGES)
 	$(SHELLCHECK) .ci/run deploy/scripts/* test/node/*
+	$(GOLANGCI_LINT) run $(PACKAGES)
+
+vulncheck: ## Look up the code that both programs call in Go's vulnerability database, over the network (VULNDB=URL for a mirror)
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 $(if $(VULNDB),-db '$(VULNDB)') ./cmd/...
 
 check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that deploy/plain is current
 	$(HELM) lint --strict --quiet deploy/chart
