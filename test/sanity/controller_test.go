@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -14,35 +13,8 @@ import (
 // Its volumes carry the context that kubelet would send.
 type standIn struct {
 	csi.UnimplementedControllerServer
-	csi.UnimplementedIdentityServer
 	volumeContext map[string]string
 	capacities    sync.Map // by volume ID
-}
-
-// actAsKubelet fills in, on the way to and from the driver, what csi-sanity has no setting for.
-func actAsKubelet(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	if publish, ok := request.(*csi.NodePublishVolumeRequest); ok {
-		publish.Readonly = true
-	}
-	err := invoke(ctx, method, request, reply, conn, options...)
-	if plugin, ok := reply.(*csi.GetPluginCapabilitiesResponse); ok {
-		plugin.Capabilities = append(plugin.Capabilities, &csi.PluginCapability{Type: &csi.PluginCapability_Service_{
-			Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE},
-		}})
-	}
-	return err
-}
-
-func (*standIn) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: "stand-in"}, nil
-}
-
-func (*standIn) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	return &csi.GetPluginCapabilitiesResponse{}, nil
-}
-
-func (*standIn) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{}, nil
 }
 
 func (*standIn) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {

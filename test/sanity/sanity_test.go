@@ -1,17 +1,18 @@
-// Package sanity runs csi-sanity, the CSI conformance suite, against the driver.
+// Package sanity runs the stock csi-sanity binary, the CSI conformance suite, against the driver.
 package sanity
 
 import (
+	"encoding/json"
+	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
-	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/ginkgo/v2/types"
-	"github.com/onsi/gomega"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
@@ -21,29 +22,36 @@ import (
 	"github.com/keymount/keymount/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// This fetches and builds it, which cannot wait: the harness has no network.
+	if output, err := exec.Command("go", "tool", "csi-sanity", "--version").CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "building csi-sanity: %v\n%s", err, output)
+		os.Exit(1)
+	}
+	harness.Main(m)
+}
 
 func TestSanity(t *testing.T) {
 	node := harness.NewTestNode(t)
 	require.NoError(t, node.Start())
 
-	config := sanity.NewTestConfig()
-	config.Address = node.Socket()
-	config.DialOptions = append(config.DialOptions, grpc.WithUnaryInterceptor(actAsKubelet))
-	config.ControllerAddress = serveStandIn(t, node)
-	config.TargetPath = filepath.Join(node.Kubelet.Dir, "pods", "sanity")
-	config.StagingPath = filepath.Join(node.Dir, "staging")
-	defer sanity.GinkgoTest(&config).Finalize()
+	reportFile := filepath.Join(t.TempDir(), "report.json")
+	output, err := exec.CommandContext(t.Context(), "go", "tool", "csi-sanity",
+		"--csi.endpoint", serveStandIn(t, node),
+		"--csi.mountdir", filepath.Join(node.Kubelet.Dir, "pods", "sanity"),
+		"--csi.stagingdir", filepath.Join(node.Dir, "staging"),
+		"--ginkgo.json-report", reportFile, "--ginkgo.no-color", "--ginkgo.silence-skips").CombinedOutput()
+	t.Logf("%s", output)
+	require.NoError(t, err)
 
-	var report ginkgo.Report
-	ginkgo.ReportAfterSuite("counts", func(r ginkgo.Report) { report = r })
-	gomega.RegisterFailHandler(ginkgo.Fail)
-	suite, reporter := ginkgo.GinkgoConfiguration()
-	reporter.NoColor, reporter.SilenceSkips = true, true
-	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
+	var reports []types.Report
+	text, err := os.ReadFile(reportFile)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &reports))
+	require.Len(t, reports, 1)
 
 	var driver, standIn, unadvertised int
-	for _, spec := range report.SpecReports.WithLeafNodeType(types.NodeTypeIt) {
+	for _, spec := range reports[0].SpecReports.WithLeafNodeType(types.NodeTypeIt) {
 		switch service := spec.ContainerHierarchyTexts[0]; {
 		case spec.State == types.SpecStateSkipped:
 			// A spec that skips itself says why; one that is filtered out does not.
@@ -62,6 +70,7 @@ func TestSanity(t *testing.T) {
 }
 
 // serveStandIn returns the socket of a controller whose volumes hold a Secret.
+// The driver answers every other service there.
 func serveStandIn(t *testing.T, node *harness.Node) string {
 	t.Helper()
 	node.API.Apply(&corev1.Secret{
@@ -72,12 +81,14 @@ func serveStandIn(t *testing.T, node *harness.Node) string {
 	request, err := node.Kubelet.PublishRequest(node.Schedule(harness.NewPod("sanity", map[string]string{"secretName": "db"}), harness.VolumeName))
 	require.NoError(t, err)
 
+	driver, err := harness.Dial(node.Socket())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = driver.Close() })
 	socket := filepath.Join(node.Dir, "controller.sock")
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
 	require.NoError(t, err)
-	server, controller := grpc.NewServer(), &standIn{volumeContext: request.GetVolumeContext()}
-	csi.RegisterControllerServer(server, controller)
-	csi.RegisterIdentityServer(server, controller)
+	server := grpc.NewServer(grpc.UnknownServiceHandler(relay(driver)))
+	csi.RegisterControllerServer(server, &standIn{volumeContext: request.GetVolumeContext()})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	return socket
