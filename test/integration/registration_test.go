@@ -49,11 +49,16 @@ func leaveSocket(t *testing.T, path string) {
 	require.NoError(t, listener.Close())
 }
 
-func TestRegistersAndIsReadyWithoutTheAPIServer(t *testing.T) {
+func TestIsReadyOnceRegisteredEvenWithoutTheAPIServer(t *testing.T) {
 	n := newStoppedNode(t)
 	n.API.Down()
 	n.start()
 	n.awaitMetric(0, "keymount_registered")
+	_, err := n.Get("/healthz")
+	require.NoError(t, err, "a restart would not make kubelet come")
+	_, err = n.Get("/readyz")
+	require.ErrorContains(t, err, "503")
+
 	n.register()
 	n.awaitMetric(1, "keymount_registered")
 	for _, probe := range []string{"/healthz", "/readyz"} {
@@ -93,6 +98,8 @@ func TestOffersANewSocketAfterKubeletRejectsIt(t *testing.T) {
 	require.NoError(t, err)
 	_, err = n.Get("/readyz")
 	require.ErrorContains(t, err, "503")
+	_, err = n.Get("/healthz")
+	require.NoError(t, err)
 	n.eventually(func(c *assert.CollectT) {
 		info, err := os.Stat(n.RegistrationSocket())
 		require.NoError(c, err)

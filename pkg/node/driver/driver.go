@@ -23,6 +23,8 @@ import (
 const (
 	socketCheckEvery = time.Second
 	stopGrace        = 5 * time.Second
+	// registerWithin is long for kubelet, which looks for new sockets every second.
+	registerWithin = 15 * time.Second
 	// streamWorkers keep their grown stacks from one call to the next.
 	streamWorkers = 2
 	// windowBytes is fixed, or gRPC would send a ping with each call to size it.
@@ -52,7 +54,9 @@ func New(config Config) *Driver {
 	d := &Driver{
 		csi:          socket{path: config.Socket, server: server},
 		registration: socket{path: config.RegistrationSocket, server: grpc.NewServer()},
-		registrar:    &registrationServer{name: config.Name, endpoint: config.Socket, registered: config.Metrics.Registered},
+		registrar: &registrationServer{
+			name: config.Name, endpoint: config.Socket, registered: config.Metrics.Registered, accepted: make(chan struct{}),
+		},
 	}
 	csi.RegisterIdentityServer(d.csi.server, &identityServer{name: config.Name, version: config.Version})
 	csi.RegisterNodeServer(d.csi.server, &nodeServer{node: config.Node, volumes: config.Volumes, metrics: config.Metrics})
@@ -78,10 +82,16 @@ func (d *Driver) Run(ctx context.Context) error {
 	klog.InfoS("Serving", "socket", d.csi.path)
 	ticker := time.NewTicker(socketCheckEvery)
 	defer ticker.Stop()
+	overdue := time.After(registerWithin)
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-overdue:
+			// Kubelet's Event for a failed probe does not show the reason.
+			if err := d.Accepted(ctx); err != nil {
+				klog.ErrorS(err, "Not ready")
+			}
 		case <-ticker.C:
 			if d.registrar.retry.Swap(false) {
 				d.registration.replace()
@@ -101,12 +111,20 @@ func (d *Driver) Healthy(ctx context.Context) error {
 	)
 }
 
-// Accepted fails while kubelet rejects the driver.
+// Registered is closed once kubelet has accepted the driver for the first time.
+func (d *Driver) Registered() <-chan struct{} { return d.registrar.accepted }
+
+// Accepted fails until kubelet has accepted the driver, and while it rejects it.
 func (d *Driver) Accepted(context.Context) error {
 	if rejection := d.registrar.rejection.Load(); rejection != nil {
 		return *rejection
 	}
-	return nil
+	select {
+	case <-d.Registered():
+		return nil
+	default:
+		return fmt.Errorf("kubelet has not found the socket %s: --kubelet-dir, the chart's kubeletDir, must be kubelet's --root-dir", d.registration.path)
+	}
 }
 
 func call(ctx context.Context, path, method string, request, response any) error {

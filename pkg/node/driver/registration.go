@@ -5,6 +5,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +18,9 @@ type registrationServer struct {
 	registration.UnimplementedRegistrationServer
 	name, endpoint string
 	registered     prometheus.Gauge
+	// accepted is closed when kubelet first says yes.
+	accepted   chan struct{}
+	acceptOnce sync.Once
 	// rejection is kubelet's last answer, if that was no.
 	rejection atomic.Pointer[error]
 	// retry is set by each rejection, until the socket has been replaced.
@@ -34,6 +38,7 @@ func (s *registrationServer) GetInfo(context.Context, *registration.InfoRequest)
 func (s *registrationServer) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
 	if status.GetPluginRegistered() {
 		s.rejection.Store(nil)
+		s.acceptOnce.Do(func() { close(s.accepted) })
 		s.registered.Set(1)
 		klog.InfoS("Registered with kubelet")
 	} else {
