@@ -14,6 +14,8 @@ type Reason string
 const (
 	// Invalid is a volume, template or value that cannot be used as written.
 	Invalid Reason = "Invalid"
+	// Unsupported is a kind of volume that the driver does not offer, such as a block device.
+	Unsupported Reason = "Unsupported"
 	// Missing is a required object or key that does not exist.
 	Missing Reason = "Missing"
 	// Collision is two sources that claim one path.

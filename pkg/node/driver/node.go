@@ -92,7 +92,7 @@ func codeOf(err error) codes.Code {
 		return codes.Unauthenticated
 	case fault.Unavailable:
 		return codes.Unavailable
-	case fault.UnknownPod:
+	case fault.UnknownPod, fault.Unsupported:
 		return codes.FailedPrecondition
 	case fault.Conflict:
 		return codes.AlreadyExists

@@ -45,6 +45,31 @@ func checkVolume(id, target string) (string, error) {
 	return filepath.Clean(target), nil
 }
 
+// checkCapability tells a capability that is incomplete from one that the driver
+// does not offer, because the CSI spec gives the two different codes.
+func checkCapability(capability *csi.VolumeCapability) error {
+	mount, mode := capability.GetMount(), capability.GetAccessMode().GetMode()
+	switch {
+	case capability.GetAccessType() == nil || mode == csi.VolumeCapability_AccessMode_UNKNOWN:
+		return invalid("volume_capability is required, with an access type and an access_mode")
+	case mount == nil:
+		return fault.Errorf(fault.Unsupported, "only filesystem volumes are supported, not block volumes")
+	case mount.GetFsType() != "" && mount.GetFsType() != "tmpfs":
+		return fault.Errorf(fault.Unsupported, "the volume is always a tmpfs: remove fsType")
+	case len(mount.GetMountFlags()) > 0:
+		return fault.Errorf(fault.Unsupported, "mount options are not supported: remove them")
+	}
+	switch mode {
+	// Kubelet sends the first for every inline volume, read-only or not.
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER,
+		csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+		csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:
+		return nil
+	default:
+		return fault.Errorf(fault.Unsupported, "the access mode %s is not supported: the volume is read-only", mode)
+	}
+}
+
 // publishRequest checks a request and takes it out of CSI's terms.
 func publishRequest(req *csi.NodePublishVolumeRequest) (volume.Request, error) {
 	context, mount := req.GetVolumeContext(), req.GetVolumeCapability().GetMount()
@@ -53,18 +78,10 @@ func publishRequest(req *csi.NodePublishVolumeRequest) (volume.Request, error) {
 		UID: types.UID(context[podUIDKey]), ServiceAccount: context[serviceAccountKey],
 	}
 	target, err := checkVolume(req.GetVolumeId(), req.GetTargetPath())
-	switch {
+	switch err = cmp.Or(err, checkCapability(req.GetVolumeCapability())); {
 	case err != nil:
-	case req.GetVolumeCapability() == nil:
-		err = invalid("volume_capability is required")
-	case mount == nil:
-		err = invalid("only filesystem volumes are supported, not block volumes")
 	case !req.GetReadonly():
 		err = invalid("the volume must be read-only: set readOnly: true in its csi block, beside driver")
-	case mount.GetFsType() != "" && mount.GetFsType() != "tmpfs":
-		err = invalid("the volume is always a tmpfs: remove fsType")
-	case len(mount.GetMountFlags()) > 0:
-		err = invalid("mount options are not supported: remove them")
 	case pod.Namespace == "" || pod.Name == "" || pod.UID == "":
 		err = invalid("kubelet sent no pod information: the CSIDriver must have podInfoOnMount: true")
 	}
