@@ -107,6 +107,8 @@ spec:
     spec:
       serviceAccountName: keymount
       enableServiceLinks: false
+      # To find containers, whose subPath files it replaces and whose programs it reloads.
+      hostPID: true
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux

@@ -29,6 +29,8 @@ spec:
     spec:
       serviceAccountName: keymount
       enableServiceLinks: false
+      # To find containers, whose subPath files it replaces and whose programs it reloads.
+      hostPID: true
       {{- range $field := list "hostNetwork" "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
