@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 	"github.com/keymount/keymount/pkg/fault"
 )
 
@@ -30,15 +31,8 @@ func (v value) refuse(format string, args ...any) {
 func (v value) child(step string, n *yaml.Node) value {
 	v.at.Field += step
 	v.at.Line = n.Line
-	v.node = resolve(n)
+	v.node = yamlnode.Resolve(n)
 	return v
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
 }
 
 // is reports whether the value is present and of the kind.
@@ -103,46 +97,30 @@ type mapping struct {
 func (v value) mapping(names ...string) mapping {
 	m := mapping{value: v, fields: map[string]value{}}
 	before := v.faults.Len()
-	m.merge(v, names)
+	needMapping := func(v value) {
+		if !v.absent() && v.node.Kind != yaml.MappingNode {
+			v.is(yaml.MappingNode, "a mapping with fields from: "+strings.Join(names, ", "))
+		}
+	}
+	needMapping(v)
+	last := map[string]yamlnode.Entry{}
+	for e := range yamlnode.Entries(v.node) {
+		name, here := yamlnode.Resolve(e.Key).Value, v.child("", e.Key)
+		switch {
+		case yamlnode.IsMerge(e.Key):
+			needMapping(v.child("", e.Value))
+		case !slices.Contains(names, name):
+			here.refuseUnknown("field", name, names)
+		case last[name].In == e.In && last[name].Key != e.Key:
+			here.refuse("has the field %q twice; keep one", name)
+		default:
+			field := v.child("."+name, e.Key)
+			field.node = yamlnode.Resolve(e.Value)
+			m.fields[name], last[name] = field, e
+		}
+	}
 	m.faulty = v.absent() || v.faults.Len() > before
 	return m
-}
-
-// merge adds the fields of v that m lacks: its own, then those under YAML's merge key.
-func (m *mapping) merge(v value, names []string) {
-	if v.absent() {
-		return
-	}
-	if v.node.Kind != yaml.MappingNode {
-		v.is(yaml.MappingNode, "a mapping with fields from: "+strings.Join(names, ", "))
-		return
-	}
-	var seen []string
-	var merged []*yaml.Node
-	for pair := range slices.Chunk(v.node.Content, 2) {
-		key, content := resolve(pair[0]), resolve(pair[1])
-		here := v.child("", pair[0])
-		switch {
-		case key.Tag != "!!merge" && !slices.Contains(names, key.Value):
-			here.refuseUnknown("field", key.Value, names)
-			continue
-		case slices.Contains(seen, key.Value):
-			here.refuse("has the field %q twice; keep one", key.Value)
-			continue
-		case key.Tag == "!!merge" && content.Kind == yaml.SequenceNode:
-			merged = content.Content
-		case key.Tag == "!!merge":
-			merged = pair[1:]
-		case !m.has(key.Value):
-			field := here.child("."+key.Value, pair[0])
-			field.node = content
-			m.fields[key.Value] = field
-		}
-		seen = append(seen, key.Value)
-	}
-	for _, n := range merged {
-		m.merge(v.child("", n), names)
-	}
 }
 
 // refuseUnknown gives the nearest spelling, and all choices if none is near or they are few.
