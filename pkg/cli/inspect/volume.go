@@ -114,7 +114,7 @@ func (v *Volume) Locate(err error) error {
 
 // Plan applies the volume to one of its workload's pods.
 func (v *Volume) Plan(pod *corev1.Pod) (*render.Plan, render.Binding, error) {
-	binding, err := render.Bind(pod, v.Name)
+	binding, err := render.Bind(v.Spec, pod, v.Name, spec.Parse)
 	if err != nil {
 		return nil, binding, err
 	}

@@ -30,20 +30,38 @@ type Binding struct {
 	SubPaths []string
 	// MountPoints are where other mounts lie inside the volume, sorted.
 	MountPoints []tree.Pin
+	// Volumes are the built-in volumes that the spec names, each as the projected
+	// volume that gives the same files. They share the pod's lists of items.
+	Volumes map[string]corev1.ProjectedVolumeSource
+	// Companions are those of the spec's objects that a companion names too.
+	// A companion is a built-in volume that no container mounts.
+	Companions []spec.Ref
 }
 
-// Bind finds how a pod uses one of its volumes. An unknown name gives no SubPaths or MountPoints.
-func Bind(pod *corev1.Pod, volumeName string) (Binding, error) {
+// Parse is spec.Parse, or a caller's way to account for it.
+type Parse func(attributes map[string]string) (*spec.Spec, error)
+
+// Bind finds how a pod uses its volume of that name and spec. An unknown name gives no
+// SubPaths or MountPoints. Bind parses another Keymount volume's attributes if a part
+// of that is mounted inside this one, and fails if parse runs into a limit.
+func Bind(s *spec.Spec, pod *corev1.Pod, volumeName string, parse Parse) (Binding, error) {
 	b := Binding{
 		Namespace: pod.Namespace, PodName: pod.Name, NodeName: pod.Spec.NodeName,
 		Ordinal: pod.Labels[OrdinalLabel], FSGroup: fsGroup(pod),
 	}
-	if volumeName == "" {
-		return b, nil
+	found := binder{
+		spec: s, pod: pod, volume: volumeName, parse: parse, room: maxExpandedBytes,
+		volumes: map[string]*corev1.VolumeSource{}, mountPoints: map[string]bool{},
+		siblings: map[string]*spec.Spec{}, paths: map[string]spec.Paths{},
 	}
-	found := binder{pod: pod, volume: volumeName, mountPoints: map[string]bool{}, dirs: map[string]map[string]bool{}}
-	for c := range containers(pod) {
-		found.container(c)
+	for i := range pod.Spec.Volumes {
+		found.volumes[pod.Spec.Volumes[i].Name] = &pod.Spec.Volumes[i].VolumeSource
+	}
+	b.Volumes, b.Companions = found.builtIns(), found.companions(b)
+	if volumeName != "" {
+		for c := range containers(pod) {
+			found.container(c)
+		}
 	}
 	if err := found.faults.Err(); err != nil {
 		return Binding{}, err
@@ -56,16 +74,26 @@ func Bind(pod *corev1.Pod, volumeName string) (Binding, error) {
 	return b, nil
 }
 
+// mountsAsKubelet reports whether a volume stands in for a built-in one. It must
+// then take every subPath and nested mount that kubelet would.
+func mountsAsKubelet(s *spec.Spec) bool { return len(s.Volumes) > 0 }
+
 // binder is the state of one call of Bind.
 type binder struct {
-	pod      *corev1.Pod
-	volume   string
-	faults   spec.Faults
+	spec    *spec.Spec
+	pod     *corev1.Pod
+	volume  string
+	parse   Parse
+	volumes map[string]*corev1.VolumeSource
+	faults  spec.Faults
+	// room is how many more bytes variables may expand to.
+	room     int
 	subPaths []string
 	// mountPoints tells whether each is a directory.
 	mountPoints map[string]bool
-	// dirs caches keyVolumeDirs by volume.
-	dirs map[string]map[string]bool
+	// siblings and paths cache sibling and builtInPaths by volume.
+	siblings map[string]*spec.Spec
+	paths    map[string]spec.Paths
 }
 
 // mount is a volumeMount whose paths are resolved and clean.
@@ -75,21 +103,26 @@ func (b *binder) container(c *corev1.Container) {
 	if !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == b.volume }) {
 		return
 	}
+	asKubelet := mountsAsKubelet(b.spec)
 	refuse := func(at string, err error) {
-		b.faults.Add(spec.Place{}, fmt.Errorf("container %q, mount at %.80q: %w", c.Name, at, err))
+		// Kubelet copes with a path that is not pinned. It only does not follow updates.
+		if !asKubelet {
+			b.faults.Add(spec.Place{}, fmt.Errorf("container %q, mount at %.80q: %w", c.Name, at, err))
+		}
 	}
 
-	env := staticEnv(b.pod, c)
+	env := b.staticEnv(c)
 	var mounts []mount
 	byPlace := map[string]mount{}
 	for _, declared := range c.VolumeMounts {
-		subPath, err := resolveSubPath(declared, env)
+		subPath, err := resolveSubPath(declared, env, asKubelet && !b.spec.Plain)
 		m := mount{declared.Name, path.Join("/", declared.MountPath), subPath}
 		switch {
 		case len(m.at) > pathMax:
 			continue // The container cannot start, whatever this volume holds.
 		case err != nil && m.volume == b.volume:
 			refuse(m.at, err)
+			continue
 		case err != nil:
 			m.subPath = declared.SubPath + declared.SubPathExpr // Enough to tell that a part is mounted.
 		case m.volume == b.volume && subPath != "":
@@ -109,7 +142,11 @@ func (b *binder) container(c *corev1.Container) {
 			refuse(inner.at, err)
 			continue
 		}
-		b.mountPoints[at] = b.mountPoints[at] || !b.isFile(inner)
+		if len(b.mountPoints) > spec.MaxFiles {
+			return // NewPlan refuses that many.
+		}
+		// Kubelet makes a directory for whatever is mounted inside a whole volume.
+		b.mountPoints[at] = b.mountPoints[at] || asKubelet && outer.subPath == "" || !b.isFile(inner)
 	}
 }
 
@@ -133,7 +170,8 @@ func enclosing(at string, byPlace map[string]mount) (outer mount, below string) 
 }
 
 // resolveSubPath returns the part of its volume that a mount shows, or "" for all of it.
-func resolveSubPath(m corev1.VolumeMount, env environment) (string, error) {
+// With throughData, "..data/x" is taken for x, to which it leads.
+func resolveSubPath(m corev1.VolumeMount, env environment, throughData bool) (string, error) {
 	subPath := m.SubPath
 	if m.SubPathExpr != "" {
 		var err error
@@ -141,7 +179,9 @@ func resolveSubPath(m corev1.VolumeMount, env environment) (string, error) {
 			return "", err
 		}
 	}
-	if rest, ok := strings.CutPrefix(path.Clean(subPath)+"/", "..data/"); ok {
+	if rest, ok := strings.CutPrefix(path.Clean(subPath)+"/", "..data/"); ok && throughData {
+		subPath = rest
+	} else if ok {
 		return "", fault.Errorf(fault.Invalid, "subPath %.80q would stay on one generation; use subPath %.80q, which follows updates",
 			subPath, strings.TrimSuffix(rest, "/"))
 	}

@@ -58,8 +58,8 @@ spec:
 // bind also shows that trimming a pod loses nothing that Bind reads.
 func bind(t *testing.T, pod *corev1.Pod) (render.Binding, error) {
 	t.Helper()
-	whole, _ := render.Bind(pod, "v")
-	b, err := render.Bind(render.TrimPod(pod), "v")
+	whole, _ := render.Bind(&spec.Spec{}, pod, "v", spec.Parse)
+	b, err := render.Bind(&spec.Spec{}, render.TrimPod(pod), "v", spec.Parse)
 	assert.Equal(t, whole, b)
 	return b, err
 }
@@ -68,7 +68,7 @@ func TestBindIdentity(t *testing.T) {
 	want := binding()
 	want.FSGroup = new(int64(7))
 	for _, name := range []string{"v", "unknown", ""} {
-		got, err := render.Bind(render.TrimPod(examplePod()), name)
+		got, err := render.Bind(&spec.Spec{}, examplePod(), name, spec.Parse)
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
 	}

@@ -77,8 +77,11 @@ func (r *renderer) place(c *claim) spec.Place {
 }
 
 func (r *renderer) origin(c *claim) string {
-	if object := r.spec.Sources[c.source].Object; object != nil {
-		return fmt.Sprintf(" from %s", r.describe(object))
+	switch source := &r.spec.Sources[c.source]; {
+	case source.Object != nil:
+		return fmt.Sprintf(" from %s", r.describe(source.Object))
+	case source.Volume != "":
+		return fmt.Sprintf(" from the volume %q", source.Volume)
 	}
 	return ""
 }

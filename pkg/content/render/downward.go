@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -51,7 +52,7 @@ func podResource(pod *corev1.Pod, r *spec.Resource) ([]byte, error) {
 		}
 		name := corev1.ResourceName(r.Name)
 		quantity := c.Resources.Limits[name]
-		if r.Limit && quantity.IsZero() {
+		if r.Limit && quantity.IsZero() && !strings.HasPrefix(r.Name, corev1.ResourceHugePagesPrefix) {
 			return nil, fault.Errorf(fault.Invalid, "container %q has no %.80s limit, and only kubelet knows the node's capacity, "+
 				"which it would write instead; set resources.limits.%.80s", c.Name, r.Name, r.Name)
 		}
@@ -66,4 +67,53 @@ func podResource(pod *corev1.Pod, r *spec.Resource) ([]byte, error) {
 		return strconv.AppendInt(nil, int64(math.Ceil(float64(amount)/float64(r.Divisor))), 10), nil
 	}
 	return nil, fault.Errorf(fault.Invalid, "the pod has no container %.80q; correct containerName", r.Container)
+}
+
+// KeepOfPod returns a pod that holds only its identity and what Render reads of
+// Inputs.Pod. It keeps no other part of the original alive.
+func (p *Plan) KeepOfPod(pod *corev1.Pod) *corev1.Pod {
+	kept := &corev1.Pod{}
+	kept.Name, kept.Namespace, kept.UID = pod.Name, pod.Namespace, pod.UID
+	kept.Spec.NodeName, kept.Spec.ServiceAccountName = pod.Spec.NodeName, pod.Spec.ServiceAccountName
+	fields, resources := map[spec.PodField]bool{}, map[string][]corev1.ResourceName{}
+	for _, v := range p.podValues {
+		if v.Field != nil {
+			fields[*v.Field] = true
+		} else {
+			resources[v.Resource.Container] = append(resources[v.Resource.Container], corev1.ResourceName(v.Resource.Name))
+		}
+	}
+	for field := range fields {
+		switch field.Path {
+		case spec.FieldLabels:
+			kept.Labels = keepEntry(kept.Labels, pod.Labels, field.Key)
+		case spec.FieldAnnotations:
+			kept.Annotations = keepEntry(kept.Annotations, pod.Annotations, field.Key)
+		}
+	}
+	for c := range containers(pod) {
+		if names, read := resources[c.Name]; read {
+			var r corev1.ResourceRequirements
+			for _, name := range names {
+				r.Limits = keepEntry(r.Limits, c.Resources.Limits, name)
+				r.Requests = keepEntry(r.Requests, c.Resources.Requests, name)
+			}
+			kept.Spec.Containers = append(kept.Spec.Containers, corev1.Container{Name: c.Name, Resources: *r.DeepCopy()})
+		}
+	}
+	return kept
+}
+
+// keepEntry adds one entry of all to kept, or every entry if the key is empty.
+func keepEntry[M ~map[K]V, K ~string, V any](kept, all M, key K) M {
+	if key == "" {
+		return maps.Clone(all)
+	}
+	if value, ok := all[key]; ok {
+		if kept == nil {
+			kept = M{}
+		}
+		kept[key] = value
+	}
+	return kept
 }

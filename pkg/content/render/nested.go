@@ -1,17 +1,23 @@
 package render
 
 import (
+	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/fault"
 )
 
 // isFile reports whether the pod's spec shows that a mount needs a file, not a directory, to lie on.
 func (b *binder) isFile(m mount) bool {
-	volume := b.find(m.volume)
+	volume := b.volumes[m.volume]
+	if volume == nil {
+		return false
+	}
 	if host := volume.HostPath; host != nil && host.Type != nil {
 		return slices.Contains([]corev1.HostPathType{
 			corev1.HostPathFile, corev1.HostPathFileOrCreate, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev,
@@ -20,82 +26,69 @@ func (b *binder) isFile(m mount) bool {
 	if m.subPath == "" {
 		return false
 	}
-	dirs, known := b.dirs[m.volume]
-	if !known {
-		dirs = b.keyVolumeDirs(volume)
-		b.dirs[m.volume] = dirs
+	s := b.sibling(m.volume)
+	if s == nil {
+		paths := b.builtInPaths(m.volume)
+		return paths != nil && !paths.IsDir(m.subPath)
 	}
-	return dirs != nil && !dirs[m.subPath]
+	return !s.Paths.IsDir(m.subPath) && !slices.ContainsFunc(s.Sources, func(source spec.Source) bool {
+		below, inside := cutDirectory(m.subPath, source.Directory)
+		return source.Volume != "" && inside && b.builtInPaths(source.Volume).IsDir(below)
+	})
 }
 
-func (b *binder) find(name string) *corev1.VolumeSource {
-	for i := range b.pod.Spec.Volumes {
-		if v := &b.pod.Spec.Volumes[i]; v.Name == name {
-			return &v.VolumeSource
+func cutDirectory(at, directory string) (below string, inside bool) {
+	if directory == "" {
+		return at, true
+	}
+	return strings.CutPrefix(at, directory+"/")
+}
+
+// sibling returns the spec of a volume of the same driver, or nil.
+func (b *binder) sibling(name string) *spec.Spec {
+	s, known := b.siblings[name]
+	if v, own := b.volumes[name], b.volumes[b.volume]; !known && v.CSI != nil && own != nil && own.CSI != nil && v.CSI.Driver == own.CSI.Driver {
+		var err error
+		// Any other fault is for that volume's own publish to report.
+		if s, err = b.parse(v.CSI.VolumeAttributes); fault.Has(err, fault.Limit) {
+			b.faults.Add(spec.Place{}, fmt.Errorf("volume %q, which is mounted inside this one: %w", name, err))
 		}
+		b.siblings[name] = s
 	}
-	return &corev1.VolumeSource{}
+	return s
 }
 
-// keyVolumeDirs returns the directories of a volume in which all else is a
-// file. It returns nil for a volume whose content the pod's spec does not tell.
-func (b *binder) keyVolumeDirs(v *corev1.VolumeSource) map[string]bool {
-	var paths itemPaths
-	switch own := b.find(b.volume).CSI; {
-	case v.CSI != nil && own != nil && v.CSI.Driver == own.Driver:
-		s, err := spec.Parse(v.CSI.VolumeAttributes)
-		if err != nil {
-			return nil // That volume's own publish reports it.
+// builtInPaths returns the paths of a built-in volume's items, and nil for any other volume.
+func (b *binder) builtInPaths(name string) spec.Paths {
+	paths, known := b.paths[name]
+	if volume, ok := asProjected(b.volumes[name]); ok && !known {
+		paths = spec.Paths{}
+		for _, source := range volume.Sources {
+			for _, at := range itemPaths(source) {
+				paths = append(paths, path.Clean(at))
+			}
 		}
-		return s.Dirs()
-	case v.Secret != nil:
-		paths.addKeys(v.Secret.Items)
-	case v.ConfigMap != nil:
-		paths.addKeys(v.ConfigMap.Items)
-	case v.DownwardAPI != nil:
-		paths.addFields(v.DownwardAPI.Items)
-	case v.Projected != nil:
-		for _, source := range v.Projected.Sources {
-			paths.addProjection(source)
-		}
-	default:
-		return nil
+		slices.Sort(paths)
+		b.paths[name] = paths
 	}
-	return (&spec.Spec{Sources: []spec.Source{{Items: paths}}}).Dirs()
+	return paths
 }
 
-// itemPaths holds the paths of a built-in volume's items.
-type itemPaths []spec.Item
-
-func (p *itemPaths) add(at string) { *p = append(*p, spec.Item{Path: path.Clean(at)}) }
-
-func (p *itemPaths) addKeys(items []corev1.KeyToPath) {
-	for _, item := range items {
-		p.add(item.Path)
-	}
-}
-
-func (p *itemPaths) addFields(items []corev1.DownwardAPIVolumeFile) {
-	for _, item := range items {
-		p.add(item.Path)
-	}
-}
-
-func (p *itemPaths) addProjection(source corev1.VolumeProjection) {
+func itemPaths(source corev1.VolumeProjection) (paths []string) {
 	switch {
-	case source.Secret != nil:
-		p.addKeys(source.Secret.Items)
-	case source.ConfigMap != nil:
-		p.addKeys(source.ConfigMap.Items)
 	case source.DownwardAPI != nil:
-		p.addFields(source.DownwardAPI.Items)
+		for _, item := range source.DownwardAPI.Items {
+			paths = append(paths, item.Path)
+		}
 	case source.ServiceAccountToken != nil:
-		p.add(source.ServiceAccountToken.Path)
+		return []string{source.ServiceAccountToken.Path}
 	case source.ClusterTrustBundle != nil:
-		p.add(source.ClusterTrustBundle.Path)
+		return []string{source.ClusterTrustBundle.Path}
 	case source.PodCertificate != nil:
-		p.add(source.PodCertificate.CredentialBundlePath)
-		p.add(source.PodCertificate.KeyPath)
-		p.add(source.PodCertificate.CertificateChainPath)
+		return []string{source.PodCertificate.CredentialBundlePath, source.PodCertificate.KeyPath, source.PodCertificate.CertificateChainPath}
 	}
+	for _, item := range objectOf(source).items {
+		paths = append(paths, item.Path)
+	}
+	return paths
 }

@@ -15,6 +15,8 @@ import (
 type pin struct {
 	tree.Pin
 	subPath bool
+	// holdsMount says that a directory is mounted on the path.
+	holdsMount bool
 	// declaredDir says that the spec puts files below the path, though they may all be absent.
 	declaredDir bool
 }
@@ -27,8 +29,7 @@ func (p pin) role() string {
 }
 
 // planPins merges the binding's paths. It checks them again, as a binding may come from storage.
-func (p *Plan) planPins(faults *spec.Faults) {
-	b := p.binding
+func (p *Plan) planPins(b Binding, faults *spec.Faults) {
 	if n := len(b.SubPaths) + len(b.MountPoints); n == 0 {
 		return
 	} else if n > spec.MaxFiles {
@@ -37,12 +38,11 @@ func (p *Plan) planPins(faults *spec.Faults) {
 	}
 	byPath := map[string]pin{}
 	for _, point := range b.MountPoints {
-		byPath[point.Path] = pin{Pin: point}
+		byPath[point.Path] = pin{Pin: point, holdsMount: point.Dir}
 	}
 	for _, at := range b.SubPaths {
-		byPath[at] = pin{Pin: tree.Pin{Path: at, Dir: byPath[at].Dir}, subPath: true}
+		byPath[at] = pin{Pin: tree.Pin{Path: at, Dir: byPath[at].Dir}, subPath: true, holdsMount: byPath[at].holdsMount}
 	}
-	dirs := p.spec.Dirs()
 	sorted := slices.Sorted(maps.Keys(byPath))
 	for i, at := range sorted {
 		next := byPath[at]
@@ -50,7 +50,7 @@ func (p *Plan) planPins(faults *spec.Faults) {
 			faults.Addf(spec.Place{}, fault.Invalid, "%s %.80q is no clean path inside the volume", next.role(), at)
 		}
 		_, holdsPins := firstBelow(sorted[i+1:], at, func(s string) string { return s })
-		next.declaredDir = dirs[at]
+		next.declaredDir = p.spec.Paths.IsDir(at)
 		next.Dir = next.Dir || next.declaredDir || holdsPins
 		p.pins = append(p.pins, next)
 	}
@@ -71,6 +71,10 @@ func (r *renderer) leaveUnfilled(file tree.File) {
 func (r *renderer) placePins(t *tree.Tree) {
 	// With a source missing, a subPath that matches nothing is no fault of its own.
 	lenient := r.in.Running || r.faults.Len() > 0
+	asKubelet := mountsAsKubelet(r.spec)
+	if asKubelet {
+		t.Files = r.uncovered(t.Files)
+	}
 	var awaited []tree.File
 	for _, pinned := range r.pins {
 		i, isFile := findFile(t.Files, pinned.Path)
@@ -83,6 +87,8 @@ func (r *renderer) placePins(t *tree.Tree) {
 		} else if pinned.subPath && !pinned.declaredDir {
 			if perm, optional := r.awaitedPerm(pinned.Path); optional && !pinned.Dir {
 				awaited = append(awaited, tree.File{Path: pinned.Path, Perm: perm})
+			} else if !optional && asKubelet {
+				pinned.Dir = true
 			} else if !optional && !lenient {
 				r.faults.Addf(spec.Place{}, fault.Invalid, "subPath %q matches no file or directory of the volume%s; correct it, or list it as an optional item",
 					pinned.Path, r.suggestPath(pinned.Path, t.Files))
@@ -94,6 +100,21 @@ func (r *renderer) placePins(t *tree.Tree) {
 		t.Files = append(t.Files, awaited...)
 		slices.SortFunc(t.Files, func(a, b tree.File) int { return strings.Compare(a.Path, b.Path) })
 	}
+}
+
+// uncovered drops the files that lie where a nested mount needs a directory.
+// Kubelet makes those directories first, and so hides such files too.
+func (r *renderer) uncovered(files []tree.File) []tree.File {
+	covered := map[string]bool{}
+	for _, pinned := range r.pins {
+		if !pinned.holdsMount {
+			continue
+		}
+		if file, ok := fileAbove(files, pinned.Path+"/"); ok {
+			covered[file] = true
+		}
+	}
+	return slices.DeleteFunc(files, func(f tree.File) bool { return covered[f.Path] })
 }
 
 // awaitedPerm reports whether a path is an absent optional item, or could be a key of an absent optional object.

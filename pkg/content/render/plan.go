@@ -4,7 +4,10 @@ package render
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/content/tree"
@@ -13,38 +16,75 @@ import (
 
 // Plan is a spec applied to one pod. It is immutable, and safe for concurrent use.
 type Plan struct {
-	spec    *spec.Spec
-	binding Binding
-	// expanded holds the result of each pattern that has variables.
-	expanded map[spec.Pattern]string
-	refs     []spec.Ref
-	perPod   bool
-	// pins are the binding's paths, as they are when no file is at or below them.
-	pins []pin
+	blueprint
+	refs []spec.Ref
+	// asNode has an entry for each of refs.
+	asNode map[spec.Ref]bool
+	// podValues are all that the volume reads of Inputs.Pod.
+	podValues []spec.Value
+	perPod    bool
+	key       ShareKey
+	shareable bool
 }
 
-// NewPlan expands the spec's names and keys for a pod.
+// blueprint is all that a render sees besides its Inputs.
+type blueprint struct {
+	spec *spec.Spec
+	facts
+}
+
+// facts is what a render knows of the Binding. The ShareKey covers every field.
+type facts struct {
+	namespace string
+	fsGroup   *int64
+	// expanded holds the result of each pattern that has variables.
+	expanded map[spec.Pattern]string
+	// pins are the binding's paths, as they are when no file is at or below them.
+	pins    []pin
+	volumes map[string]corev1.ProjectedVolumeSource
+}
+
+// NewPlan expands the spec's names and keys for a pod, and adds what its built-in volumes name.
 func NewPlan(s *spec.Spec, b Binding) (*Plan, error) {
-	p := &Plan{spec: s, binding: b}
+	p := &Plan{
+		blueprint: blueprint{s, facts{namespace: b.Namespace, fsGroup: b.FSGroup, volumes: b.Volumes}},
+		asNode:    map[spec.Ref]bool{},
+		podValues: slices.Clip(s.PodValues),
+	}
 	var faults spec.Faults
-	p.expandPatterns(&faults)
-	p.planPins(&faults)
+	p.expandPatterns(b, &faults)
+	p.planPins(b, &faults)
+	for _, object := range s.Objects {
+		ref := p.ref(object)
+		p.addRef(ref, ref.Namespace == b.Namespace && slices.Contains(b.Companions, ref))
+	}
+	for i := range s.Sources {
+		if source := &s.Sources[i]; source.Volume != "" {
+			if err := p.planVolume(source.Volume); err != nil {
+				faults.Add(source.Place, fmt.Errorf("volume %q: %w", source.Volume, err))
+			}
+		}
+	}
 	if err := faults.Err(); err != nil {
 		return nil, err
 	}
-	for _, object := range s.Objects {
-		if ref := p.ref(object); !slices.Contains(p.refs, ref) {
-			p.refs = append(p.refs, ref)
-		}
+	if !p.UsesPod() && !p.UsesNodePublishSecret() {
+		p.key, p.shareable = keyOf(p.facts)
 	}
 	return p, nil
 }
 
-func (p *Plan) expandPatterns(faults *spec.Faults) {
+// addRef keeps the first answer for an object.
+func (p *Plan) addRef(ref spec.Ref, asNode bool) {
+	if _, known := p.asNode[ref]; !known {
+		p.refs, p.asNode[ref] = append(p.refs, ref), asNode
+	}
+}
+
+func (p *Plan) expandPatterns(b Binding, faults *spec.Faults) {
 	if len(p.spec.Expansions) == 0 {
 		return
 	}
-	b := p.binding
 	p.expanded = make(map[spec.Pattern]string, len(p.spec.Expansions))
 	for _, e := range p.spec.Expansions {
 		result := e.Pattern.Expand(b.PodName, b.NodeName, b.Ordinal)
@@ -59,11 +99,18 @@ func (p *Plan) expandPatterns(faults *spec.Faults) {
 	}
 }
 
-// Refs returns the distinct objects that Render reads, in order of first use. It must not be modified.
+// Refs returns the distinct objects that Render reads: those that the attributes name, in
+// order of first use, and then those of built-in volumes. It must not be modified.
 func (p *Plan) Refs() []spec.Ref { return p.refs }
 
+// ReadsAsNode reports whether the pod's own spec entitles the volume to one of
+// Refs. It does if a companion names the object. It also does if the object is
+// read only through a built-in volume that a container mounts: that gives the
+// files that kubelet gives the pod, and no other key.
+func (p *Plan) ReadsAsNode(ref spec.Ref) bool { return p.asNode[ref] }
+
 // UsesPod reports whether Render reads Inputs.Pod.
-func (p *Plan) UsesPod() bool { return p.spec.UsesPod }
+func (p *Plan) UsesPod() bool { return len(p.podValues) > 0 }
 
 // UsesNodePublishSecret reports whether Render reads Inputs.NodePublishSecret.
 func (p *Plan) UsesNodePublishSecret() bool { return p.spec.UsesNodePublishSecret }
@@ -80,16 +127,16 @@ func (p *Plan) Empty() *tree.Tree {
 	return t
 }
 
-func (p *Plan) expand(pattern spec.Pattern) string {
+func (p *blueprint) expand(pattern spec.Pattern) string {
 	return cmp.Or(p.expanded[pattern], string(pattern))
 }
 
-func (p *Plan) ref(object *spec.Object) spec.Ref {
-	return spec.Ref{Kind: object.Kind, Namespace: cmp.Or(object.Namespace, p.binding.Namespace), Name: p.expand(object.Name)}
+func (p *blueprint) ref(object *spec.Object) spec.Ref {
+	return spec.Ref{Kind: object.Kind, Namespace: cmp.Or(object.Namespace, p.namespace), Name: p.expand(object.Name)}
 }
 
 // describe names an object in an error.
-func (p *Plan) describe(object *spec.Object) string {
+func (p *blueprint) describe(object *spec.Object) string {
 	if object.Kind == spec.NodePublishSecret {
 		return "the Secret of nodePublishSecretRef"
 	}

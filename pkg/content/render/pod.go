@@ -69,11 +69,11 @@ func trimContainers(containers []corev1.Container, subPathed map[string]bool) []
 	return trimmed
 }
 
-// trimVolume keeps what tells whether a mount of the volume is a file or a directory.
+// trimVolume keeps built-in volumes, and what tells whether a mount of another is a file or a directory.
 func trimVolume(v *corev1.VolumeSource, subPathed bool) corev1.VolumeSource {
-	kept := corev1.VolumeSource{HostPath: v.HostPath}
+	kept := corev1.VolumeSource{HostPath: v.HostPath, Secret: v.Secret, ConfigMap: v.ConfigMap, DownwardAPI: v.DownwardAPI, Projected: v.Projected}
 	if subPathed {
-		kept.Secret, kept.ConfigMap, kept.DownwardAPI, kept.Projected, kept.CSI = v.Secret, v.ConfigMap, v.DownwardAPI, v.Projected, v.CSI
+		kept.CSI = v.CSI
 	} else if v.CSI != nil {
 		kept.CSI = &corev1.CSIVolumeSource{Driver: v.CSI.Driver, NodePublishSecretRef: v.CSI.NodePublishSecretRef}
 	}

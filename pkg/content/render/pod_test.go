@@ -48,7 +48,7 @@ spec:
         - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}
   volumes:
     - {name: v, csi: {driver: csi.keymount.dev, volumeAttributes: {secretName: unneeded}, nodePublishSecretRef: {name: passed}}}
-    - {name: token, projected: {sources: [{serviceAccountToken: {path: unneeded}}]}}
+    - {name: token, projected: {sources: [{serviceAccountToken: {path: token}}]}}
     - {name: d, emptyDir: {}}
 status: {message: unneeded}
 `)

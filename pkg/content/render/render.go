@@ -29,7 +29,7 @@ type Inputs struct {
 
 // renderer is the state of one call of Render.
 type renderer struct {
-	*Plan
+	*blueprint
 	in     Inputs
 	faults spec.Faults
 	// stopped is set once a limit is reached, after which no more work is done.
@@ -52,12 +52,19 @@ func (p *Plan) Render(in Inputs) (*tree.Tree, error) {
 	if p.UsesPod() && in.Pod == nil {
 		return nil, fault.Errorf(fault.Internal, "the volume has fields of its pod, which is not known")
 	}
-	r := &renderer{Plan: p, in: in}
+	if p.shareable {
+		// Other pods may get this tree, so the render is given nothing of this one.
+		in = Inputs{Objects: in.Objects, Running: in.Running, Reserve: in.Reserve}
+	}
+	r := &renderer{blueprint: &p.blueprint, in: in}
 	r.claims = make([]claim, 0, r.expectedFiles())
 	for i := range p.spec.Sources {
-		if source := &p.spec.Sources[i]; len(source.Items) == 0 {
+		switch source := &p.spec.Sources[i]; {
+		case source.Volume != "":
+			r.addVolume(i)
+		case len(source.Items) == 0:
 			r.addKeys(i)
-		} else {
+		default:
 			r.addItems(i)
 		}
 	}
@@ -75,7 +82,7 @@ func (p *Plan) Render(in Inputs) (*tree.Tree, error) {
 func (r *renderer) expectedFiles() int {
 	n := 0
 	for _, source := range r.spec.Sources {
-		if n += len(source.Items); len(source.Items) == 0 {
+		if n += len(source.Items); len(source.Items) == 0 && source.Object != nil {
 			n += len(r.data(source.Object))
 		}
 	}
@@ -193,9 +200,12 @@ func (r *renderer) key(key *spec.Key) ([]byte, presence) {
 	case data == nil || key.Optional:
 		return nil, absent
 	}
-	r.faults.Addf(key.Place, fault.Missing, "%s has no key %q%s; add the key, or set optional: true",
-		r.describe(key.Object), name, r.suggest(name, maps.Keys(data)))
+	r.reportAbsentKey(key.Place, r.describe(key.Object), name, data)
 	return nil, failed
+}
+
+func (r *renderer) reportAbsentKey(at spec.Place, object, key string, data map[string][]byte) {
+	r.faults.Addf(at, fault.Missing, "%s has no key %.253q%s; add the key, or set optional: true", object, key, r.suggest(key, maps.Keys(data)))
 }
 
 func (r *renderer) data(object *spec.Object) map[string][]byte {
@@ -205,22 +215,35 @@ func (r *renderer) data(object *spec.Object) map[string][]byte {
 	return r.in.Objects[r.ref(object)]
 }
 
-// object returns an object's data, and reports once that a required one is absent.
+// object returns an object's data, and reports a required one that is absent.
 func (r *renderer) object(object *spec.Object) map[string][]byte {
 	data := r.data(object)
-	if data != nil || object.Optional || r.missing[r.ref(object)] {
-		return data
+	if data == nil && !object.Optional {
+		r.reportAbsent(object.Place, r.ref(object))
+	}
+	return data
+}
+
+// reportAbsent reports each object once.
+func (r *renderer) reportAbsent(at spec.Place, ref spec.Ref) {
+	switch {
+	case r.missing[ref]:
+	case ref.Kind == spec.NodePublishSecret:
+		r.faults.Addf(at, fault.Missing, "kubelet passed no Secret; set the volume's csi.nodePublishSecretRef to one that has keys")
+	default:
+		r.faults.Addf(at, fault.Missing, "%w", &AbsentError{ref})
 	}
 	if r.missing == nil {
 		r.missing = map[spec.Ref]bool{}
 	}
-	r.missing[r.ref(object)] = true
-	if object.Kind == spec.NodePublishSecret {
-		r.faults.Addf(object.Place, fault.Missing, "kubelet passed no Secret; set the volume's csi.nodePublishSecretRef to one that has keys")
-	} else {
-		r.faults.Addf(object.Place, fault.Missing, "%s does not exist; create it, or set optional: true", r.describe(object))
-	}
-	return nil
+	r.missing[ref] = true
+}
+
+// AbsentError is a required object that does not exist.
+type AbsentError struct{ Ref spec.Ref }
+
+func (e *AbsentError) Error() string {
+	return e.Ref.String() + " does not exist; create it, or set optional: true"
 }
 
 // suggest is spec.Suggest for the first fault only, as there may be very many of both.

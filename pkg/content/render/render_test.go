@@ -336,7 +336,7 @@ func BenchmarkBindAndPlan(b *testing.B) {
 	pod := render.TrimPod(examplePod())
 	b.ReportAllocs()
 	for b.Loop() {
-		bound, err := render.Bind(pod, "v")
+		bound, err := render.Bind(&spec.Spec{}, pod, "v", spec.Parse)
 		if err == nil {
 			_, err = render.NewPlan(s, bound)
 		}

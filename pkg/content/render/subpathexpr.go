@@ -2,6 +2,7 @@ package render
 
 import (
 	"regexp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,26 +13,36 @@ import (
 // reference matches what Kubernetes expands: $(NAME), and $$ for a dollar sign.
 var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 
+// maxExpandedBytes bounds what the variables of one pod expand to. Past it, they count as unknown.
+const maxExpandedBytes = 1 << 20
+
 // environment holds those of a container's variables that the pod's spec alone decides.
-type environment map[string]string
+type environment struct {
+	values map[string]string
+	room   *int
+}
 
 // staticEnv evaluates a container's env in order, as kubelet does. It ignores
 // envFrom, since env takes precedence and nothing undefined is ever expanded.
-func staticEnv(pod *corev1.Pod, c *corev1.Container) environment {
-	env := environment{}
+func (b *binder) staticEnv(c *corev1.Container) environment {
+	env := environment{map[string]string{}, &b.room}
+	if !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.SubPathExpr != "" }) {
+		return env
+	}
 	for _, variable := range c.Env {
 		value, known := "", false
 		if variable.ValueFrom == nil {
 			value, known = env.expand(variable.Value, func(string) {})
 		} else if ref := variable.ValueFrom.FieldRef; ref != nil {
-			if field, err := spec.ParsePodField(ref.FieldPath); err == nil {
-				value, known = string(podField(pod, *field)), true
+			if field, err := spec.ParsePodField(ref.FieldPath); err == nil && b.room > 0 {
+				value, known = string(podField(b.pod, *field)), true
+				b.room -= len(value)
 			}
 		}
 		if known && len(value) <= pathMax {
-			env[variable.Name] = value
+			env.values[variable.Name] = value
 		} else {
-			delete(env, variable.Name)
+			delete(env.values, variable.Name)
 		}
 	}
 	return env
@@ -50,14 +61,15 @@ func (env environment) expand(text string, blank func(name string)) (string, boo
 			return "$"
 		}
 		name := match[2 : len(match)-1]
-		value, known := env[name]
+		value, known := env.values[name]
 		if value == "" {
 			blank(name)
 		}
 		size += len(value)
-		if ok = ok && known && size <= 2*pathMax; !ok {
+		if ok = ok && known && size <= 2*pathMax && len(value) <= *env.room; !ok {
 			return ""
 		}
+		*env.room -= len(value)
 		return value
 	})
 	return result, ok

@@ -154,9 +154,9 @@ func (m mapping) reference(kinds ...string) Value {
 	case "configMapKeyRef":
 		return keyOf(v, ConfigMap)
 	case "fieldRef":
-		return Value{Field: v.podField()}
+		return v.podValue(Value{Field: v.podField()})
 	case "resourceFieldRef":
-		return Value{Resource: v.resource()}
+		return v.podValue(Value{Resource: v.resource()})
 	}
 	return Value{}
 }

@@ -73,8 +73,12 @@ func (v value) podItem() Item {
 	return Item{Place: v.at, Path: m.need("path").path(""), Perm: m.perm(), Value: m.reference("fieldRef", "resourceFieldRef")}
 }
 
+func (p *parser) podValue(read Value) Value {
+	p.spec.PodValues = append(p.spec.PodValues, read)
+	return read
+}
+
 func (v value) podField() *PodField {
-	v.spec.UsesPod = true
 	m := v.mapping("apiVersion", "fieldPath")
 	m.get("apiVersion").enum("v1")
 	text, ok := m.need("fieldPath").text()
@@ -89,7 +93,6 @@ func (v value) podField() *PodField {
 }
 
 func (v value) resource() *Resource {
-	v.spec.UsesPod = true
 	m := v.mapping("containerName", "resource", "divisor")
 	r := &Resource{Place: v.at}
 	r.Container, _ = m.need("containerName").text()

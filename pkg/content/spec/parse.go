@@ -31,6 +31,7 @@ func Parse(attributes map[string]string) (*Spec, error) {
 		p.readSources()
 		p.readOptions()
 		p.countObjects()
+		p.spec.Paths = pathsOf(p.spec.Sources)
 	}
 	if err := p.faults.Err(); err != nil {
 		return nil, err
@@ -69,7 +70,7 @@ func (p *parser) readAttributes(attributes map[string]string) bool {
 	}
 
 	known := slices.Concat([]string{
-		"sources", "items", "optional", "defaultMode", "dirMode", "defaultUser", "defaultGroup", "layout", "refresh", "onSourceLoss",
+		"from", "sources", "items", "optional", "defaultMode", "dirMode", "defaultUser", "defaultGroup", "layout", "refresh", "onSourceLoss",
 	}, NameAttributes(Secret), NameAttributes(ConfigMap))
 	p.attributes = mapping{value: value{parser: p}, fields: map[string]value{}}
 	slices.Sort(names)
@@ -97,23 +98,22 @@ func (p *parser) readAttributes(attributes map[string]string) bool {
 
 func (p *parser) readSources() {
 	a := p.attributes
-	if !a.has("secretName") && !a.has("configMapName") && !a.has("sources") {
+	if !a.has("secretName") && !a.has("configMapName") && !a.has("from") && !a.has("sources") {
 		if !a.faulty {
-			a.refuse("the volume has no source; set the attribute secretName, configMapName or sources")
+			a.refuse("the volume has no source; set the attribute secretName, configMapName, from or sources")
 		}
 		return
 	}
-	switch name, v := a.choose("secretName", "configMapName", "sources"); name {
+	switch name, v := a.choose("secretName", "configMapName", "from", "sources"); name {
 	case "secretName":
 		p.readShorthand(Secret, v)
 	case "configMapName":
 		p.readShorthand(ConfigMap, v)
+	case "from":
+		p.refuseShorthandFields("from; move it into the built-in volume")
+		p.spec.Sources = []Source{{Place: v.at, Volume: v.volumeName()}}
 	case "sources":
-		for _, shorthand := range []string{"items", "optional"} {
-			if a.has(shorthand) {
-				a.get(shorthand).refuse("cannot be used together with sources; move it into the source that it is for")
-			}
-		}
+		p.refuseShorthandFields("sources; move it into the source that it is for")
 		for _, entry := range v.document().list() {
 			p.spec.Sources = append(p.spec.Sources, entry.source())
 		}
@@ -128,6 +128,14 @@ func (p *parser) readSources() {
 	}
 }
 
+func (p *parser) refuseShorthandFields(why string) {
+	for _, name := range []string{"items", "optional"} {
+		if p.attributes.has(name) {
+			p.attributes.get(name).refuse("cannot be used together with %s", why)
+		}
+	}
+}
+
 func (p *parser) readShorthand(kind Kind, name value) {
 	object := &Object{Place: name.at, Kind: kind, Name: name.pattern(false), Optional: p.attributes.get("optional").boolean(false)}
 	p.spec.Objects = []*Object{object}
@@ -137,7 +145,7 @@ func (p *parser) readShorthand(kind Kind, name value) {
 func (p *parser) readOptions() {
 	a, s := p.attributes, p.spec
 	s.Defaults = Perm{
-		Mode:  cmp.Or(a.get("defaultMode").mode(), new(uint32(0o644))),
+		Mode:  a.get("defaultMode").mode(),
 		User:  a.get("defaultUser").id(),
 		Group: a.get("defaultGroup").id(),
 	}

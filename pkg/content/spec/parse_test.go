@@ -71,7 +71,7 @@ func TestRefusedAttributes(t *testing.T) {
 		"misspelt source":   {attributes{"secretname": "s"}, `did you mean "secretName"?`},
 		"misspelt numbered": {option("secretname2", "s"), `did you mean "secretName2"?`},
 		"tenth name":        {option("secretName10", "s"), `unknown attribute "secretName10"`},
-		"nothing near":      {option("colour", "red"), `unknown attribute "colour"; use sources, items`},
+		"nothing near":      {option("colour", "red"), `unknown attribute "colour"; use from, sources, items`},
 		"long name":         {option(strings.Repeat("x", 9000), "y"), "unknown attribute"},
 		"empty items":       {items(""), "items: is empty"},
 		"blank items":       {items("\ufeff \r\n\t"), "items: is empty"},
@@ -147,7 +147,7 @@ func TestRefusedDocuments(t *testing.T) {
 
 func TestRefusedSources(t *testing.T) {
 	checkRefusals(t, fault.Invalid, map[string]refusal{
-		"no kind":        {sources("- {}"), "needs one of secret, configMap, downwardAPI, nodePublishSecret or file"},
+		"no kind":        {sources("- {}"), "needs one of secret, configMap, downwardAPI, nodePublishSecret, volume"},
 		"two kinds":      {sources("- {secret: {name: a}, configMap: {name: b}}"), "cannot be used together with secret"},
 		"misspelt kind":  {sources("- configmap: {name: a}"), `did you mean "configMap"?`},
 		"token":          {sources("- serviceAccountToken: {path: t}"), "sources[0].serviceAccountToken (line 1): is a source that only kubelet provides"},
@@ -311,9 +311,9 @@ func TestErrorsQuoteNoLiteral(t *testing.T) {
 
 func TestOptions(t *testing.T) {
 	s := mustParse(t, attributes{"configMapName": "c", "csi.storage.k8s.io/future": ""})
-	assert.Equal(t, spec.Perm{Mode: new(uint32(0o644))}, s.Defaults)
+	assert.Zero(t, s.Defaults)
 	assert.EqualValues(t, 0o755, s.DirMode)
-	assert.False(t, s.Plain || s.Frozen || s.ClearOnLoss || s.UsesPod || s.UsesNodePublishSecret)
+	assert.False(t, s.Plain || s.Frozen || s.ClearOnLoss || len(s.PodValues) > 0 || s.UsesNodePublishSecret)
 	assert.Equal(t, []*spec.Object{{Place: spec.Place{Attribute: "configMapName"}, Kind: spec.ConfigMap, Name: "c"}}, s.Objects)
 
 	s = mustParse(t, attributes{
@@ -389,7 +389,9 @@ func TestReferencesAreListed(t *testing.T) {
 	assert.Len(t, s.Expansions, 3)
 	assert.True(t, s.UsesNodePublishSecret)
 	assert.Equal(t, "a/b/$(POD_NAME)", s.Sources[0].Items[0].Path)
-	assert.Equal(t, map[string]bool{"a": true, "a/b": true, "x": true, "x/tls": true}, s.Dirs())
+	for at, isDir := range map[string]bool{"a": true, "a/b": true, "x": true, "x/tls": true, "a/b/$(POD_NAME)": false, "x/t": false} {
+		assert.Equal(t, isDir, s.Paths.IsDir(at), at)
+	}
 }
 
 func BenchmarkParse(b *testing.B) {

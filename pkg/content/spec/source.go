@@ -8,7 +8,7 @@ import (
 
 // source reads one entry of sources.
 func (v value) source() Source {
-	kinds := []string{"secret", "configMap", "downwardAPI", "nodePublishSecret", "file"}
+	kinds := []string{"secret", "configMap", "downwardAPI", "nodePublishSecret", "volume", "file"}
 	if v.refuseKubeletOnly() {
 		return Source{}
 	}
@@ -24,6 +24,9 @@ func (v value) source() Source {
 		m = body.keySource(ConfigMap, &source)
 	case "nodePublishSecret":
 		m = body.keySource(NodePublishSecret, &source)
+	case "volume":
+		m = body.mapping("name", "directory", "override")
+		source.Volume, source.Directory = m.need("name").volumeName(), m.get("directory").path("")
 	case "downwardAPI":
 		m = body.mapping("items", "override")
 		for _, item := range m.need("items").list() {
@@ -55,6 +58,22 @@ func (v value) refuseKubeletOnly() bool {
 		}
 	}
 	return false
+}
+
+// volumeName reads the name of a built-in volume. Each may be named once, which
+// keeps the work of a render in proportion to the pod's spec.
+func (v value) volumeName() string {
+	name, ok := v.text()
+	switch {
+	case !ok:
+	case len(validation.IsDNS1123Label(name)) > 0:
+		v.refuse("%.80q is no valid volume name; give the name of one secret, configMap, projected or downwardAPI volume of the pod", name)
+	case slices.Contains(v.spec.Volumes, name):
+		v.refuse("the volume %q is a source already; keep one", name)
+	default:
+		v.spec.Volumes = append(v.spec.Volumes, name)
+	}
+	return name
 }
 
 func (v value) keySource(kind Kind, source *Source) mapping {

@@ -4,7 +4,6 @@ package spec
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/keymount/keymount/pkg/content/template"
 )
@@ -23,6 +22,8 @@ const (
 	MaxNameBytes = 255
 	// MaxPathBytes leaves room for the volume's own location within the kernel's 4096.
 	MaxPathBytes = 3584
+	// MaxBuiltInObjects takes the place of MaxObjects where built-in volumes add theirs.
+	MaxBuiltInObjects = 1024
 )
 
 // Kind is the kind of an object that holds keys and values.
@@ -32,6 +33,8 @@ type Kind string
 const (
 	Secret    Kind = "Secret"
 	ConfigMap Kind = "ConfigMap"
+	// Service is always in the pod's own namespace.
+	Service Kind = "Service"
 	// NodePublishSecret is the data that kubelet passes. It has no name, so it is never in a Ref.
 	NodePublishSecret Kind = "nodePublishSecret"
 )
@@ -53,16 +56,22 @@ type Spec struct {
 	// ClearOnLoss is onSourceLoss: clear.
 	ClearOnLoss bool
 
-	// Defaults holds defaultMode, which is never nil, defaultUser and defaultGroup.
+	// Defaults holds defaultMode, defaultUser and defaultGroup.
 	Defaults Perm
 	DirMode  uint32
 	Sources  []Source
 
-	// Objects lists every reference in Sources to a Secret or ConfigMap, repeats included.
+	// Objects lists every reference in Sources to an object in the API server, repeats
+	// included. It lacks the objects of Volumes, which only the pod's spec tells.
 	Objects []*Object
+	// Volumes lists the built-in volumes that Sources name.
+	Volumes []string
+	// Paths holds the items' paths and the sources' directories.
+	Paths Paths
 	// Expansions lists every name and key in Sources that holds a Variable.
-	Expansions            []Expansion
-	UsesPod               bool
+	Expansions []Expansion
+	// PodValues lists every fieldRef and resourceFieldRef in Sources.
+	PodValues             []Value
 	UsesNodePublishSecret bool
 }
 
@@ -79,7 +88,9 @@ type Source struct {
 	Override bool
 	// Object is set for a secret, configMap or nodePublishSecret.
 	Object *Object
-	// Directory is where the files of Object go. It is empty for the volume's root.
+	// Volume is set for a built-in volume of the same pod, whose files the source gives.
+	Volume string
+	// Directory is where the files of Object or Volume go. It is empty for the volume's root.
 	Directory string
 	// Items is empty if every key of Object becomes a file.
 	Items []Item
@@ -144,21 +155,4 @@ type EnvVar struct {
 type EnvFrom struct {
 	Prefix string
 	Object *Object
-}
-
-// Dirs returns the paths that are directories whatever the objects hold.
-func (s *Spec) Dirs() map[string]bool {
-	dirs := map[string]bool{}
-	addParents := func(path string) {
-		for i := strings.LastIndexByte(path, '/'); i > 0 && !dirs[path[:i]]; i = strings.LastIndexByte(path[:i], '/') {
-			dirs[path[:i]] = true
-		}
-	}
-	for _, source := range s.Sources {
-		addParents(source.Directory + "/")
-		for _, item := range source.Items {
-			addParents(item.Path)
-		}
-	}
-	return dirs
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // Version is the format that this driver writes. Every later driver must read
@@ -32,12 +34,22 @@ type Volume struct {
 	FSGroup     *int64       `json:"fsGroup,omitempty"`
 	SubPaths    []string     `json:"subPaths,omitempty"`
 	MountPoints []MountPoint `json:"mountPoints,omitempty"`
+	// Volumes are the built-in volumes that the attributes name, in Kubernetes' own stable format.
+	Volumes map[string]corev1.ProjectedVolumeSource `json:"volumes,omitempty"`
+	// Companions are the objects that both the attributes and a companion volume name.
+	Companions []Object `json:"companions,omitempty"`
 
 	Token         string    `json:"token,omitempty"`
 	TokenReceived time.Time `json:"tokenReceived,omitzero"`
 	// SecretName and Secret are the nodePublishSecret, if the volume uses it.
 	SecretName string            `json:"secretName,omitempty"`
 	Secret     map[string][]byte `json:"secret,omitempty"`
+}
+
+// Object is a Secret or ConfigMap in the volume's namespace.
+type Object struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
 }
 
 // MountPoint is where another volume is mounted inside this one.
