@@ -4,6 +4,7 @@ package metrics
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,6 +28,8 @@ type Metrics struct {
 	Registered      prometheus.Gauge
 	// APIRequests has the labels verb and code.
 	APIRequests *prometheus.CounterVec
+	// Reloads has the label result.
+	Reloads *prometheus.CounterVec
 
 	errors   *prometheus.CounterVec
 	registry *prometheus.Registry
@@ -57,6 +60,9 @@ func New() *Metrics {
 		APIRequests: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "keymount_api_requests_total", Help: "Requests to the API server; code is \"none\" without an answer.",
 		}, []string{"verb", "code"}),
+		Reloads: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "keymount_reloads_total", Help: "Attempts to tell an application of a change; result is \"delivered\" or \"failed\".",
+		}, []string{"result"}),
 		errors: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "keymount_errors_total", Help: "Failed calls from kubelet, and updates that left a volume stale.",
 		}, []string{"operation", "reason"}),
@@ -80,6 +86,7 @@ func (m *Metrics) Handler(report func() status.Report, memory *budget.Budget) ht
 		untracked = desc("keymount_untracked_volumes", "Mounted volumes that get no updates until their next republish.")
 		stale     = desc("keymount_stale_volumes", "Volumes that do not follow their sources.", "reason")
 		staleFor  = desc("keymount_stale_seconds", "The longest time for which a volume has been stale.")
+		lagging   = desc("keymount_lagging_volumes", "Volumes whose applications may not have the current files.", "reason")
 		limit     = desc("keymount_budget_limit_bytes", "The node's memory budget.")
 		used      = desc("keymount_budget_used_bytes", "The part of the budget that is claimed.")
 		largest   = desc("keymount_budget_largest_namespace_bytes", "The most that one namespace claims; it may claim half the budget.")
@@ -92,6 +99,9 @@ func (m *Metrics) Handler(report func() status.Report, memory *budget.Budget) ht
 		byReason, longest := staleness(node.Volumes)
 		for reason, count := range byReason {
 			emit(stale, float64(count), string(reason))
+		}
+		for reason, count := range lags(node.Volumes) {
+			emit(lagging, float64(count), string(reason))
 		}
 		emit(staleFor, longest.Seconds())
 		emit(volumes, float64(len(node.Volumes)))
@@ -118,4 +128,17 @@ func staleness(volumes []status.Volume) (byReason map[fault.Reason]int, longest 
 		}
 	}
 	return byReason, longest
+}
+
+func lags(volumes []status.Volume) map[status.LagReason]int {
+	byReason := map[status.LagReason]int{}
+	for _, reason := range []status.LagReason{status.ReloadPending, status.ReloadFailed, status.SubPathBehind, status.ContainerUnseen} {
+		byReason[reason] = 0
+		for _, v := range volumes {
+			if slices.ContainsFunc(v.Lags, func(lag status.Lag) bool { return lag.Reason == reason }) {
+				byReason[reason]++
+			}
+		}
+	}
+	return byReason
 }

@@ -1,0 +1,137 @@
+//go:build linux
+
+package reload
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/keymount/keymount/pkg/content/reload"
+	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/node/source"
+	"github.com/keymount/keymount/pkg/status"
+)
+
+// A pod whose reloads flap gets eventBurst Events, then one every eventEvery.
+const (
+	eventBurst = 20
+	eventEvery = time.Minute
+)
+
+// pod is what the volumes of one pod share.
+type pod struct {
+	queue   *Queue
+	ref     source.PodRef
+	tenant  *tenant
+	courier Courier
+	ctx     context.Context
+	cancel  context.CancelFunc
+	// holders is guarded by the queue's lock.
+	holders int
+
+	following sync.Once
+	unfollow  func()
+
+	// mu is never held across I/O.
+	mu     sync.Mutex
+	latest func() *corev1.Pod
+	// object is the pod as last seen, and nil until then. It has rules or a fault, or neither.
+	object     *corev1.Pod
+	rules      []reload.Rule
+	fault      error
+	volumes    []*Volume
+	deliveries map[reload.Action]*delivery
+	events     *rate.Limiter
+}
+
+func (p *pod) follow() {
+	latest, stop := p.queue.Follow(p.ref, p.reread)
+	p.mu.Lock()
+	p.latest, p.unfollow = latest, stop
+	p.mu.Unlock()
+	p.reread()
+}
+
+// reread takes in a new version of the pod. An edited annotation applies at
+// once, also to reloads that are still owed, but is itself no reason for one.
+func (p *pod) reread() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.latest == nil {
+		return
+	}
+	object := p.latest()
+	if object == nil || object == p.object {
+		return
+	}
+	previous := p.fault
+	p.object = object
+	p.rules, p.fault = p.queue.rules(object)
+	if p.fault != nil && (previous == nil || previous.Error() != p.fault.Error()) {
+		p.announce(corev1.EventTypeWarning, string(status.ReloadFailed), "No reload is delivered until the annotation is corrected: "+p.fault.Error())
+	}
+	for _, d := range p.deliveries {
+		d.retryNow()
+	}
+	p.advance()
+}
+
+// advance forgets the changes that all have been told of, and has the rest looked at.
+func (p *pod) advance() {
+	for _, v := range p.volumes {
+		if v.owed != nil && p.settled(v) {
+			v.owed = nil
+			v.progress()
+		}
+	}
+	for _, rule := range p.rules {
+		if d := p.deliveries[rule.Action]; d != nil {
+			d.rule = rule
+		} else if slices.ContainsFunc(p.volumes, func(v *Volume) bool { return v.owes(rule) }) {
+			p.startDelivery(rule)
+		}
+	}
+	for _, d := range p.deliveries {
+		d.wake()
+	}
+}
+
+// settled reports whether the volume is known to owe nothing.
+func (p *pod) settled(v *Volume) bool {
+	return p.object != nil && p.fault == nil && !slices.ContainsFunc(p.rules, v.owes)
+}
+
+// expectsMore reports whether a volume of the pod is about to take its part of the same change.
+func (p *pod) expectsMore(changed []*Volume) bool {
+	versions := map[spec.Ref]string{}
+	for _, v := range changed {
+		for _, seen := range v.last.Seen {
+			versions[seen.Ref] = seen.Version
+		}
+	}
+	return slices.ContainsFunc(p.volumes, func(v *Volume) bool {
+		return v.last.Unread || v.owed != nil && v.owed.inPlaceAt == 0 || slices.ContainsFunc(v.last.Seen, func(seen Seen) bool {
+			version, shared := versions[seen.Ref]
+			return shared && version != seen.Version
+		})
+	})
+}
+
+// announce reports whether the Event was queued.
+func (p *pod) announce(eventType, reason, message string) bool {
+	if p.events == nil {
+		p.events = rate.NewLimiter(rate.Every(eventEvery), eventBurst)
+	}
+	if !p.events.Allow() {
+		return false
+	}
+	klog.InfoS("Reload changed state", "pod", klog.KRef(p.ref.Namespace, p.ref.Name), "event", reason, "message", message)
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.ref.Namespace, Name: p.ref.Name, UID: p.ref.UID}
+	return p.queue.Event(about, eventType, reason, message)
+}
