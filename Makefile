@@ -8,6 +8,8 @@ FUZZTIME ?= 20s
 PROMTOOL ?= bin/promtool
 export VERSION
 
+E2E_IMAGES = bin/listener.tar bin/nginx.tar bin/alertmanager.tar
+
 GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 
 # These are installed from conda-forge when a recipe first uses them.
@@ -35,16 +37,16 @@ test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
 sanity: ## Run the stock csi-sanity binary against the driver and a stand-in controller
 	go test -count 1 -v ./test/sanity
 
-e2e: image ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
+e2e: image $(E2E_IMAGES) ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
 	deploy/scripts/debian openssh-client
 	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
 	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
-	test/node/node with bin/image.tar bin/probe.tar -- \
+	test/node/node with bin/image.tar bin/probe.tar $(E2E_IMAGES) -- \
 		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v $(if $(RUN),-run '$(value RUN)',-skip TestTokenRenewal) ./test/e2e
 
-bench: image ## Run the benchmark on a one-node cluster, as root (BENCH_ARGS=-h lists its options)
+bench: image bin/listener.tar ## Run the benchmark on a one-node cluster, as root (BENCH_ARGS=-h lists its options)
 	deploy/scripts/debian time
-	test/node/node with bin/image.tar -- go run ./test/bench $(BENCH_ARGS)
+	test/node/node with bin/image.tar bin/listener.tar -- go run ./test/bench $(BENCH_ARGS)
 
 soak: ## Check random operations and faults against a model (SOAK=20m)
 	go test ./test/integration -run TestSoak -timeout 0 -v -args -soak=$(SOAK)
@@ -67,12 +69,33 @@ check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that
 	$(PROMTOOL) test rules test/alerts/alerts_test.yaml
 	$(PLAIN) | diff -u deploy/plain/keymount.yaml -
 
-# Unpacked from Debian's package, because installing that would start a server.
-bin/promtool:
+# $(call unpack,PACKAGE,PATH) takes one program out of a Debian package, because installing that would start a server.
+define unpack
 	mkdir -p bin
-	cd bin && apt-get download -qq -o APT::Sandbox::User="$$(id -un)" prometheus
-	dpkg-deb --fsys-tarfile bin/prometheus_*.deb | tar -x -C bin --strip-components 3 ./usr/bin/promtool
-	rm bin/prometheus_*.deb
+	cd bin && apt-get download -qq -o APT::Sandbox::User="$$(id -un)" $(1)
+	dpkg-deb --fsys-tarfile bin/$(1)_*.deb | tar -x --transform 's,.*,$@,' .$(2)
+	rm bin/$(1)_*.deb
+endef
+
+bin/promtool:
+	$(call unpack,prometheus,/usr/bin/promtool)
+
+bin/nginx:
+	$(call unpack,nginx,/usr/sbin/nginx)
+
+bin/alertmanager:
+	$(call unpack,prometheus-alertmanager,/usr/bin/prometheus-alertmanager)
+
+# Debian's programs, under the names of the images that the examples use.
+bin/nginx.tar: bin/nginx
+	deploy/scripts/image busybox nginx:1 $@ $<
+
+bin/alertmanager.tar: bin/alertmanager
+	deploy/scripts/image busybox prom/alertmanager:v0.25.0 $@ $<
+
+bin/listener.tar: $(wildcard test/listener/*.go test/listener/*/*.go)
+	CGO_ENABLED=0 go build -trimpath -o bin/listener ./test/listener
+	deploy/scripts/image busybox localhost/listener:1 $@ bin/listener
 
 generate: ## Write deploy/plain from the chart
 	plain=$$($(PLAIN)) && echo "$$plain" >deploy/plain/keymount.yaml
