@@ -22,7 +22,7 @@ func TestUnselectedKeyIsNowhereInTheVolume(t *testing.T) {
 	assert.Equal(t, []string{marked("admin")}, slices.Collect(maps.Values(p.tree("physical", "/creds").Files())))
 
 	require.Len(t, p.mounts(), 1)
-	assert.Regexp(t, ` tmpfs .*nosuid,nodev,noexec.*size=`, p.mounts()[0])
+	assert.Regexp(t, ` tmpfs .*nosuid,nodev,noatime.*size=`, p.mounts()[0])
 	assert.Contains(t, p.exec("sh", "-c", "touch /creds/new 2>&1; true"), "Read-only file system")
 }
 

@@ -39,8 +39,8 @@ func TestVolumeIsItsOwnCappedTmpfs(t *testing.T) {
 	var mount unix.Statfs_t
 	require.NoError(t, unix.Statfs(v.dir, &mount))
 	require.EqualValues(t, unix.TMPFS_MAGIC, mount.Type)
-	const flags = unix.ST_NOSUID | unix.ST_NODEV | unix.ST_NOEXEC
-	require.EqualValues(t, flags, mount.Flags&flags)
+	const flags = unix.ST_NOSUID | unix.ST_NODEV
+	require.EqualValues(t, flags, mount.Flags&(flags|unix.ST_NOEXEC))
 
 	stats, err := n.Kubelet.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.ID(), VolumePath: v.dir})
 	require.NoError(t, err)

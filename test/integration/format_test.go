@@ -94,6 +94,9 @@ func TestFormatVersionOneIsAdoptedUnchanged(t *testing.T) {
 			v.publish().awaitFresh()
 			require.Empty(t, changes())
 			require.Equal(t, before, describe(t, v.dir))
+			var mount unix.Statfs_t
+			require.NoError(t, unix.Statfs(v.dir, &mount))
+			require.Zero(t, mount.Flags&unix.ST_NOEXEC)
 
 			n.secret("db-0", files{"password": v1, "pinned": v2})
 			v.reaches(files{"password": v1, "pinned": v2, "sent/key": "three"})

@@ -30,8 +30,6 @@ func (syscallMounter) Mount(source, target, fstype string, options []string) err
 			flags |= unix.MS_NOSUID
 		case "nodev":
 			flags |= unix.MS_NODEV
-		case "noexec":
-			flags |= unix.MS_NOEXEC
 		case "noatime":
 			flags |= unix.MS_NOATIME
 		case "remount":

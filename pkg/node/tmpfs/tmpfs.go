@@ -80,7 +80,7 @@ func (m *Mounter) Mount(path string, size int64, mode uint32) (*Mount, error) {
 // mount adds noswap, unless the kernel refuses it: before Linux 6.4, or in a
 // user namespace.
 func (m *Mounter) mount(path string, size int64, options []string) (swappable bool, err error) {
-	options = append(options, "nosuid", "nodev", "noexec", "noatime")
+	options = append(options, "nosuid", "nodev", "noatime")
 	if size > 0 {
 		options = append(options, "size="+strconv.FormatInt(size, 10))
 	}
@@ -131,7 +131,8 @@ func (t *Table) Paths() []string {
 	return all
 }
 
-// Find returns the mount at path, or ErrNotMounted or ErrForeign.
+// Find returns the mount at path, or ErrNotMounted or ErrForeign. A mount that
+// an earlier driver made noexec gets the flags of a new one.
 func (t *Table) Find(path string) (*Mount, error) {
 	return t.mounter.find(path, func() (*Table, error) { return t, nil })
 }
@@ -161,6 +162,10 @@ func (m *Mounter) find(path string, table func() (*Table, error)) (*Mount, error
 	}
 	if t.paths[found.device] == nil {
 		return nil, fmt.Errorf("%s: %w", path, ErrForeign)
+	}
+	var st unix.Statfs_t
+	if unix.Statfs(path, &st) == nil && st.Flags&unix.ST_NOEXEC != 0 {
+		_ = found.Resize(0) // If this fails, the mount still serves as it did.
 	}
 	return found, nil
 }
@@ -206,7 +211,7 @@ func UsageOf(root int) (Usage, error) {
 	}, nil
 }
 
-// Resize changes the mount's size limit.
+// Resize remounts with another size limit, or with the same if size is 0.
 func (m *Mount) Resize(size int64) error {
 	_, err := m.mounter.mount(m.path, size, []string{"remount"})
 	return err
