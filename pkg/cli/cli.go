@@ -72,7 +72,7 @@ func newRoot(program, version string) *cobra.Command {
 		Long: `Check, authorize and follow Keymount volumes. No command prints a secret value,
 except that migrate repeats the Secrets in its input.
 
-Exit codes: 0 all is well; 1 the input has a fault, or a volume is stale or behind;
+Exit codes: 0 all is well; 1 the input has a fault, or something is stale or behind;
 2 the command line is wrong, or the cluster could not be asked.`,
 		Version:       version,
 		SilenceUsage:  true,

@@ -3,9 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/keymount/keymount/pkg/cli/fleet"
@@ -30,7 +32,7 @@ func addAccess(cmd *cobra.Command, driver *string) *access {
 	flags.StringVar(&a.overrides.AuthInfo.Impersonate, "as", "", "user to impersonate")
 	flags.StringArrayVar(&a.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "group to impersonate; may repeat")
 	flags.StringVar(&a.opts.DriverNamespace, "driver-namespace", "keymount-system", "namespace of the driver's pods")
-	flags.DurationVar(&a.opts.Timeout, "request-timeout", 10*time.Second, "how long the API server, or one node, may take to answer")
+	flags.DurationVar(&a.opts.Timeout, "request-timeout", 10*time.Second, "how long the API server, or one driver, may take to answer")
 	flags.StringVarP(&a.output, "output", "o", "", `"json" instead of a table`)
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json"}, cobra.ShellCompDirectiveNoFileComp))
 	return a
@@ -38,6 +40,16 @@ func addAccess(cmd *cobra.Command, driver *string) *access {
 
 // connect returns a client and the namespace that kubectl would use.
 func (a *access) connect() (*fleet.Client, string, error) {
+	config, namespace, err := a.config()
+	if err != nil {
+		return nil, "", err
+	}
+	client, err := fleet.NewClient(config, a.opts)
+	return client, namespace, err
+}
+
+// config checks the flags, and loads the kubeconfig that they name.
+func (a *access) config() (*rest.Config, string, error) {
 	switch {
 	case a.output != "" && a.output != "json":
 		return nil, "", fmt.Errorf("unknown output format %q; use json", a.output)
@@ -55,10 +67,11 @@ func (a *access) connect() (*fleet.Client, string, error) {
 		return nil, "", err
 	}
 	namespace, _, err := kubeconfig.Namespace()
-	if err != nil {
-		return nil, "", err
-	}
 	a.opts.DriverName = *a.driver
-	client, err := fleet.NewClient(config, a.opts)
-	return client, namespace, err
+	return config, namespace, err
+}
+
+// noteScope says that the user's rights kept a command from looking further.
+func noteScope(w io.Writer, namespace string) {
+	fmt.Fprintf(w, "Looked at namespace %q only: your rights show no other.\n", namespace)
 }

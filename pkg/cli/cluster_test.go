@@ -59,7 +59,7 @@ func serve(t *testing.T, nodes ...node) string {
 	mux.HandleFunc("GET /api/v1/namespaces/{namespace}/pods", list)
 	mux.HandleFunc("GET /api/v1/namespaces/shop/{resource}/db", func(w http.ResponseWriter, r *http.Request) {
 		assert.Contains(t, r.Header.Get("Accept"), "as=PartialObjectMetadata")
-		reply(w, map[string]any{"metadata": map[string]string{"resourceVersion": "10"}})
+		reply(w, map[string]any{"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": map[string]string{"resourceVersion": "10"}})
 	})
 	for _, n := range nodes {
 		mux.HandleFunc("POST /api/v1/namespaces/shop/pods/"+n.pod().Name+"/portforward", n.forward)
@@ -132,11 +132,15 @@ func TestHealthyCluster(t *testing.T) {
 a     creds    a      fresh    secret/db@10
 b     creds    b      frozen   secret/db@9
 `},
-		"wait secret/db": {stdout: `NAMESPACE   POD   VOLUME   NODE   STATE    REASON
+		"wait secret/db --timeout 0": {code: 1, stderr: "error: an old value may still be in use\n", stdout: `NAMESPACE   POD   VOLUME   NODE   STATE    REASON
+shop        b     creds    b      behind   frozen, and holds version 9 of Secret "shop/db"; replace the pod
+Secret "shop/db" version 10: 1 volume current, 1 behind.
+`},
+		"wait secret/db --files-only": {stdout: `NAMESPACE   POD   VOLUME   NODE   STATE    REASON
 shop        b     creds    b      frozen   keeps its first contents until the pod is replaced
 Secret "shop/db" version 10: 1 volume current, 0 behind, 1 frozen.
 `},
-		"wait cm db":     {stdout: "No Keymount volume uses ConfigMap \"shop/db\".\n"},
+		"wait cm db":     {stdout: "No pod uses ConfigMap \"shop/db\".\n"},
 		"status -n else": {stderr: "No Keymount volumes are mounted in namespace \"else\".\n"},
 	} {
 		assert.Equal(t, want, run(t, "", line+cluster), line)
@@ -144,6 +148,11 @@ Secret "shop/db" version 10: 1 volume current, 0 behind, 1 frozen.
 	for line, want := range map[string]string{
 		"wait secret/bd":                         `reading Secret "shop/bd"`,
 		"wait secret/db --driver-namespace else": "set --driver-namespace",
+		"wait secret/db cm/db secret/bd":         `reading Secret "shop/bd"`,
+		"wait secret db bd":                      `reading Secret "shop/bd"`,
+		"wait secret/db bd":                      "secret/NAME",
+		"wait secret":                            "secret/NAME",
+		"wait secret/db --restart --files-only":  "drop one of them",
 		"status --context else":                  `"else" does not exist`,
 	} {
 		r := run(t, "", line+cluster)
@@ -166,7 +175,7 @@ func TestTroubledCluster(t *testing.T) {
 		Behind []struct{ Node, Reason string }
 	}
 	require.NoError(t, json.Unmarshal([]byte(r.stdout), &printed))
-	assert.Equal(t, "[{a holds version 9} {b stale (Forbidden): no grant} {c it has pods with Keymount volumes, but no driver pod} "+
+	assert.Equal(t, "[{a holds version 9 of Secret \"shop/db\"} {b stale (Forbidden): no grant} {c it has pods with Keymount volumes, but no driver pod} "+
 		"{d driver pod d does not answer: connection refused}]", fmt.Sprint(printed.Behind))
 
 	r = run(t, "", "status"+cluster)

@@ -16,8 +16,10 @@ import (
 
 // overview is the output of status.
 type overview struct {
-	Volumes []placedVolume `json:"volumes"`
-	// Unknown lists the nodes that may have volumes which are not shown.
+	// OnlyNamespace is set if the user's rights show no other.
+	OnlyNamespace string         `json:"onlyNamespace,omitempty"`
+	Volumes       []placedVolume `json:"volumes"`
+	// Unknown lists the nodes, or pods, that may have volumes which are not shown.
 	Unknown []gap `json:"unknown"`
 }
 
@@ -28,6 +30,7 @@ type placedVolume struct {
 
 type gap struct {
 	Node   string `json:"node"`
+	Pod    string `json:"pod,omitempty"`
 	Reason string `json:"reason"`
 }
 
@@ -35,9 +38,10 @@ func newStatus(driver *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "List mounted volumes, their versions and whether they are fresh",
-		Long: `Ask each driver pod, through a port-forward, for its volumes.
+		Long: `Ask the drivers for their volumes. The edit role in a namespace is enough for that namespace.
 
-Exits 1 if a volume is stale or a node does not account for all its volumes.`,
+Exits 1 if a volume is stale, if a container may lack its newest files, if a reload
+has failed, or if a driver does not account for all its volumes.`,
 		Example: `  # The volumes of one namespace
   keymount status -n shop
 
@@ -56,12 +60,19 @@ Exits 1 if a volume is stale or a node does not account for all its volumes.`,
 		if *all {
 			namespace, where = "", ""
 		}
-		nodes, err := client.Nodes(cmd.Context(), namespace)
+		scope := client.Scope(cmd.Context(), namespace, namespace)
+		survey, err := scope.Survey(cmd.Context(), nil)
+		if err == nil {
+			err = scope.Ask(cmd.Context(), survey.Sites)
+		}
 		if err != nil {
 			return err
 		}
-		client.Ask(cmd.Context(), nodes)
-		o := newOverview(nodes, namespace)
+		o := newOverview(survey.Sites)
+		if scope.ThroughPods {
+			o.OnlyNamespace = namespace
+			noteScope(cmd.ErrOrStderr(), namespace)
+		}
 		switch {
 		case a.output == "json":
 			err = writeJSON(cmd.OutOrStdout(), o)
@@ -75,16 +86,18 @@ Exits 1 if a volume is stale or a node does not account for all its volumes.`,
 	return cmd
 }
 
-func newOverview(nodes []*fleet.Node, namespace string) overview {
+func newOverview(sites []*fleet.Site) overview {
 	o := overview{Volumes: []placedVolume{}, Unknown: []gap{}}
-	for _, n := range nodes {
-		for _, reason := range n.Gaps() {
-			o.Unknown = append(o.Unknown, gap{n.Name, reason})
-		}
-		for _, v := range n.Report.Volumes {
-			if namespace == "" || v.Namespace == namespace {
-				o.Volumes = append(o.Volumes, placedVolume{n.Name, v})
+	for _, s := range sites {
+		for _, reason := range s.Gaps() {
+			g := gap{Node: s.Node, Reason: reason}
+			if s.Pod != nil {
+				g.Pod = s.Pod.Name
 			}
+			o.Unknown = append(o.Unknown, g)
+		}
+		for _, v := range s.Report.Volumes {
+			o.Volumes = append(o.Volumes, placedVolume{s.Node, v})
 		}
 	}
 	slices.SortFunc(o.Volumes, func(a, b placedVolume) int {
@@ -99,6 +112,11 @@ func (o overview) rows(withNamespace bool) [][]string {
 		state := string(v.State)
 		if v.State == status.Stale {
 			state += fmt.Sprintf(" (%s, %s)", v.Reason, duration.HumanDuration(max(0, time.Since(v.StaleSince))))
+		}
+		for _, lag := range v.Lags {
+			if suffix := ", " + string(lag.Reason); !strings.Contains(state, suffix) {
+				state += suffix
+			}
 		}
 		var sources []string
 		for _, s := range v.Sources {
@@ -127,9 +145,18 @@ func (o overview) findings() error {
 		if v.State == status.Stale {
 			findings = append(findings, fmt.Errorf("pod %s/%s, volume %q is stale: %s", v.Namespace, v.Pod, v.Name, v.Message))
 		}
+		for _, lag := range v.Lags {
+			if lag.Reason != status.ReloadPending {
+				findings = append(findings, fmt.Errorf("pod %s/%s, volume %q: %s", v.Namespace, v.Pod, v.Name, lag))
+			}
+		}
 	}
 	for _, g := range o.Unknown {
-		findings = append(findings, fmt.Errorf("node %s: %s", g.Node, g.Reason))
+		where := "node " + g.Node
+		if g.Pod != "" {
+			where = fmt.Sprintf("pod %s on %s", g.Pod, where)
+		}
+		findings = append(findings, fmt.Errorf("%s: %s", where, g.Reason))
 	}
 	return asFinding(findings...)
 }

@@ -1,8 +1,11 @@
 // Package status is the report that a driver serves on its loopback listener
-// and that the command line reads through a port-forward.
+// and that the command line reads through a port-forward, or asks for through a pod.
 package status
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Path is where the listener serves a Report as JSON.
 const Path = "/v1/status"
@@ -14,6 +17,8 @@ type Report struct {
 	// Untracked counts mounted volumes whose recovery record is damaged. They
 	// get no updates, and are missing from Volumes, until their next republish.
 	Untracked int `json:"untracked,omitempty"`
+	// Omitted counts the volumes that did not fit in an Answer.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // State says whether a volume follows its sources.
@@ -74,13 +79,20 @@ type Lag struct {
 	Message string `json:"message"`
 }
 
+func (l Lag) String() string {
+	if l.Container == "" {
+		return fmt.Sprintf("%s: %s", l.Reason, l.Message)
+	}
+	return fmt.Sprintf("%s (container %q): %s", l.Reason, l.Container, l.Message)
+}
+
 // Source is a Secret or ConfigMap that a volume reads.
 type Source struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	// Version is the resourceVersion that every file reflects. It is empty if
-	// the object is absent, or has not been read since the driver started.
+	// the object is absent, or the driver does not know.
 	Version string `json:"version,omitempty"`
 	// Delivered marks the Secret that kubelet passes as nodePublishSecret. It has no Version.
 	Delivered bool `json:"delivered,omitempty"`

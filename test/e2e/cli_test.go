@@ -172,11 +172,11 @@ func TestMigratedWorkloadSeesTheSameFiles(t *testing.T) {
 	assert.Equal(t, want, view(s.readyWith("app=web", migrated)), "after moving back")
 }
 
-// waitInBackground starts "keymount wait", and returns a channel for its result.
+// waitInBackground starts "keymount wait --files-only", and returns a channel for its result.
 func (s *scene) waitInBackground(object string) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		_, err := s.tryKeymount("", "wait", object, "-n", s.namespace)
+		_, err := s.tryKeymount("", "wait", object, "--files-only", "-n", s.namespace)
 		done <- err
 	}()
 	return done
@@ -199,7 +199,7 @@ func TestStatusAndWait(t *testing.T) {
 
 	version := s.kubectl("get", "secret", "db", "--output", "jsonpath={.metadata.resourceVersion}")
 	assert.Regexp(t, `(?m)^app +frozen +node1 +frozen .*\napp +live +node1 +fresh +secret/db@`+version+"$", s.keymount("", "status"))
-	assert.Contains(t, s.keymount("", "wait", "secret/unused"), "No Keymount volume uses")
+	assert.Contains(t, s.keymount("", "wait", "secret/unused"), "No pod uses")
 	_, err := s.tryKeymount("", "wait", "secret/bd", "-n", s.namespace)
 	require.ErrorContains(t, err, `exit status 2: error: reading Secret`)
 
@@ -207,12 +207,12 @@ func TestStatusAndWait(t *testing.T) {
 	held, err := os.Open(p.onNode("live", "password"))
 	require.NoError(t, err)
 	s.secret("db", data{"password": marked("second")})
-	assert.Contains(t, s.keymount("", "wait", "secret/db"), "1 volume current, 0 behind, 1 frozen")
+	assert.Contains(t, s.keymount("", "wait", "secret/db", "--files-only"), "1 volume current, 0 behind, 1 frozen")
 	assert.Equal(t, marked("second"), p.readOnNode("live", "password"))
 	require.NoError(t, held.Close())
 
 	s.kubectl("label", "secret", "db", "changes=no-file")
-	s.keymount("", "wait", "secret/db")
+	s.keymount("", "wait", "secret/db", "--files-only")
 
 	s.secret("db", data{"renamed": marked("third")})
 	p.event("VolumeStale")

@@ -1,159 +1,133 @@
 package fleet
 
 import (
-	"bufio"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"strconv"
+	"strings"
+	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/keymount/keymount/pkg/status"
 )
 
-const (
-	concurrency   = 32
-	maxReportSize = 64 << 20
-)
+// askAgain is how soon an ask is repeated, in case another user's has replaced it.
+const askAgain = time.Second
 
-// Ask sets Report or Err on each node.
-func (c *Client) Ask(ctx context.Context, nodes []*Node) {
-	var group errgroup.Group
-	group.SetLimit(concurrency)
-	for _, n := range nodes {
-		group.Go(func() error {
-			n.Report, n.Err = c.ask(ctx, n)
+// question is an ask through one pod.
+type question struct {
+	pod      *Pod
+	ask      string
+	answered chan answer
+}
+
+type answer struct {
+	report status.Report
+	event  string
+}
+
+// askPods asks through each site's pod, as package status describes.
+func (s *Scope) askPods(ctx context.Context, sites []*Site) error {
+	if len(sites) == 0 {
+		return nil
+	}
+	questions := map[types.UID]question{}
+	for _, site := range sites {
+		questions[types.UID(site.Pod.UID)] = question{site.Pod, rand.Text(), make(chan answer, 1)}
+	}
+	events, err := s.watches.CoreV1().Events(s.Namespace).Watch(ctx, metav1.ListOptions{FieldSelector: "reason=" + status.AnswerReason})
+	if err != nil {
+		return s.cannotAsk(err)
+	}
+	defer events.Stop()
+	go deliver(events, questions)
+
+	turns := make(chan struct{}, concurrency)
+	var group sync.WaitGroup
+	for _, site := range sites {
+		group.Go(func() { site.Report, site.Err = s.askPod(ctx, questions[types.UID(site.Pod.UID)], turns) })
+	}
+	group.Wait()
+	for _, site := range sites {
+		if !apierrors.IsForbidden(site.Err) {
 			return nil
-		})
-	}
-	_ = group.Wait() // Each node keeps its own error.
-}
-
-func (c *Client) ask(ctx context.Context, n *Node) (status.Report, error) {
-	if n.driver == nil {
-		return status.Report{}, errors.New("it has pods with Keymount volumes, but no driver pod")
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
-	defer cancel()
-
-	// The dialers take no context, so a dial that hangs is left behind.
-	var report status.Report
-	done := make(chan error, 1)
-	if ctx.Err() == nil {
-		go func() { done <- c.fetch(ctx, n.driver, &report) }()
-	}
-	var err error
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-	}
-	switch {
-	case ctx.Err() != nil:
-		return status.Report{}, fmt.Errorf("driver pod %s does not answer in time", n.driver.Name)
-	case err != nil:
-		return status.Report{}, fmt.Errorf("driver pod %s does not answer: %w", n.driver.Name, err)
-	case report.Node != n.Name:
-		return status.Report{}, fmt.Errorf("driver pod %s answers for node %q", n.driver.Name, report.Node)
-	}
-	return report, nil
-}
-
-// fetch speaks HTTP on a port-forward stream. It opens no local port, which any
-// user of this machine could connect to.
-func (c *Client) fetch(ctx context.Context, pod *corev1.Pod, report *status.Report) error {
-	port, err := portOf(pod)
-	if err != nil {
-		return err
-	}
-	conn, err := c.dial(pod)
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-
-	open := func(kind string) (httpstream.Stream, error) {
-		header := http.Header{}
-		header.Set(corev1.StreamType, kind)
-		header.Set(corev1.PortHeader, port)
-		header.Set(corev1.PortForwardRequestIDHeader, "0")
-		return conn.CreateStream(header)
-	}
-	failure, err := open(corev1.StreamTypeError)
-	if err != nil {
-		return err
-	}
-	_ = failure.Close() // Only the writing half.
-	reason := make(chan []byte, 1)
-	go func() {
-		text, _ := io.ReadAll(io.LimitReader(failure, 1024))
-		reason <- text
-	}()
-	data, err := open(corev1.StreamTypeData)
-	if err != nil {
-		return err
-	}
-	if err = get(ctx, data, report); err != nil {
-		_ = data.Reset()
-		if text := <-reason; len(text) > 0 {
-			return errors.New(string(text))
 		}
 	}
-	return err
+	return s.cannotAsk(sites[0].Err)
 }
 
-func portOf(pod *corev1.Pod) (string, error) {
-	for _, container := range pod.Spec.Containers {
-		for _, port := range container.Ports {
-			if port.Name == statusPort {
-				return strconv.Itoa(int(port.ContainerPort)), nil
+func (s *Scope) cannotAsk(err error) error {
+	return fmt.Errorf("asking the drivers takes the edit role in namespace %q, or pods/portforward in %q: %w", s.Namespace, s.opts.DriverNamespace, err)
+}
+
+// deliver hands each question its first answer, and ignores every other Event.
+func deliver(events watch.Interface, questions map[types.UID]question) {
+	for change := range events.ResultChan() {
+		event, ok := change.Object.(*corev1.Event)
+		if !ok || change.Type != watch.Added {
+			continue
+		}
+		q, asked := questions[event.InvolvedObject.UID]
+		if report, ok := status.ReadAnswer(q.ask, event.Annotations); asked && ok {
+			select {
+			case q.answered <- answer{report, event.Name}:
+			default:
 			}
 		}
 	}
-	return "", fmt.Errorf("it has no port named %q", statusPort)
 }
 
-// dial tries WebSockets and then SPDY, as kubectl does.
-func (c *Client) dial(pod *corev1.Pod) (httpstream.Connection, error) {
-	url := c.api.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
-	tunnel, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
-	if err != nil {
-		return nil, err
+// askPod holds a turn for each request, but not while it waits.
+func (s *Scope) askPod(ctx context.Context, q question, turns chan struct{}) (status.Report, error) {
+	patch := func(ctx context.Context, kind types.PatchType, change any) error {
+		turns <- struct{}{}
+		defer func() { <-turns }()
+		body, err := json.Marshal(change)
+		if err == nil {
+			_, err = s.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(s.Namespace).
+				Patch(ctx, q.pod.Name, kind, body, metav1.PatchOptions{FieldManager: fieldManager})
+		}
+		return err
 	}
-	transport, upgrader, err := spdy.RoundTripperFor(c.config)
-	if err != nil {
-		return nil, err
+	// The UID makes the patch fail on a later pod of the same name.
+	ask := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: types.UID(q.pod.UID), Annotations: map[string]string{status.AskAnnotation: q.ask}}}
+	// Tidying up is best effort: an ask that stays behind is not answered again, and an Event expires.
+	tidy := context.WithoutCancel(ctx)
+	var deadline <-chan time.Time
+	for {
+		if err := patch(ctx, types.MergePatchType, ask); err != nil {
+			return status.Report{}, fmt.Errorf("the pod cannot be annotated: %w", err)
+		}
+		if deadline == nil {
+			deadline = time.After(s.opts.Timeout)
+			defer patch(tidy, types.JSONPatchType, withdrawal(q.ask)) //nolint:errcheck // Best effort.
+		}
+		select {
+		case a := <-q.answered:
+			turns <- struct{}{}
+			_ = s.api.CoreV1().Events(s.Namespace).Delete(tidy, a.event, metav1.DeleteOptions{})
+			<-turns
+			return a.report, nil
+		case <-time.After(wait.Jitter(askAgain, 1)):
+			continue
+		case <-deadline:
+		case <-ctx.Done():
+		}
+		return status.Report{}, errors.New("its driver does not answer in time: it may be down, older than 0.2.0, or unable to write Events in this namespace")
 	}
-	direct := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
-	conn, _, err := portforward.NewFallbackDialerForStreaming(tunnel, direct, func(err error) bool {
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-	}).Dial(portforward.PortForwardProtocolV1Name)
-	return conn, err
 }
 
-func get(ctx context.Context, stream io.ReadWriter, report *status.Report) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+status.Path, nil)
-	if err != nil {
-		return err
-	}
-	request.Close = true
-	if err := request.Write(stream); err != nil {
-		return err
-	}
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(stream, maxReportSize)), request)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return errors.New(response.Status)
-	}
-	return json.NewDecoder(response.Body).Decode(report)
+// withdrawal is the JSON patch that removes an ask, unless it is another's by now.
+func withdrawal(ask string) []map[string]string {
+	path := "/metadata/annotations/" + strings.ReplaceAll(status.AskAnnotation, "/", "~1")
+	return []map[string]string{{"op": "test", "path": path, "value": ask}, {"op": "remove", "path": path}}
 }

@@ -3,6 +3,7 @@ package rotation
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -12,31 +13,10 @@ import (
 	"github.com/keymount/keymount/pkg/status"
 )
 
-// Entry is a volume that uses the object or, without Pod, a node whose volumes are unknown.
-type Entry struct {
-	Node      string `json:"node"`
-	Namespace string `json:"namespace,omitempty"`
-	Pod       string `json:"pod,omitempty"`
-	Volume    string `json:"volume,omitempty"`
-	// Reason says why it is behind.
-	Reason string `json:"reason,omitempty"`
-}
-
-// Progress is how far a version has spread.
-type Progress struct {
-	Version string  `json:"version"`
-	Current []Entry `json:"current"`
-	Behind  []Entry `json:"behind"`
-	// Frozen volumes keep their first contents, and are not waited for.
-	Frozen []Entry `json:"frozen"`
-}
-
-// judge decides whether volumes hold a version. In doubt, they do not.
+// judge decides who holds the changed objects. In doubt, they hold the old value.
 type judge struct {
-	ref     spec.Ref
-	version string
-	// oldPods are the UIDs of the pods that were on a node when the wait began.
-	oldPods    map[string]bool
+	changes    map[spec.Ref]*change
+	filesOnly  bool
 	deliveries map[[2]string]delivery
 }
 
@@ -46,75 +26,134 @@ type delivery struct {
 	seen int
 }
 
-func newJudge(ref spec.Ref, version string, nodes []*fleet.Node) *judge {
-	j := &judge{ref: ref, version: version, oldPods: map[string]bool{}, deliveries: map[[2]string]delivery{}}
-	for _, n := range nodes {
-		for _, d := range n.Declared {
-			j.oldPods[d.PodUID] = true
+// copies judges what kubelet gave to pods.
+func (j *judge) copies(pods []*fleet.Pod) (v Verdict) {
+	for _, pod := range pods {
+		for _, taken := range pod.Copies {
+			c := j.changes[taken.Ref]
+			if c == nil || j.filesOnly {
+				continue
+			}
+			e := Entry{Node: pod.Node, Namespace: pod.Namespace, Pod: pod.Name, Volume: taken.Volume, Container: taken.Container}
+			if order := c.orderOf(pod, taken); order != after {
+				e.Reason, e.Restart, e.pod = describeCopy(taken, order), true, pod
+			}
+			v.add(e)
 		}
 	}
-	return j
+	return v
 }
 
-func (j *judge) names(kind, namespace, name string) bool {
-	return j.ref == spec.Ref{Kind: spec.Kind(kind), Namespace: namespace, Name: name}
+func describeCopy(taken fleet.Copy, order order) string {
+	verb := "took"
+	if order == unknown {
+		verb = "may have taken"
+	}
+	if taken.Container == "" {
+		return fmt.Sprintf("the built-in volume %s %s before it changed, and kubelet does not report updates", verb, taken.Ref)
+	}
+	return fmt.Sprintf("container %q %s %s by %s before it changed", taken.Container, verb, taken.Ref, taken.Field)
 }
 
-func (j *judge) node(n *fleet.Node) Progress {
-	var p Progress
-	for _, gap := range n.Gaps() {
-		p.Behind = append(p.Behind, Entry{Node: n.Name, Reason: gap})
+// site judges the Keymount volumes that one answer covers.
+func (j *judge) site(s *fleet.Site) (v Verdict) {
+	for _, gap := range s.Gaps() {
+		e := Entry{Node: s.Node, Reason: gap}
+		if s.Pod != nil {
+			e.Namespace, e.Pod = s.Pod.Namespace, s.Pod.Name
+		}
+		v.add(e)
 	}
-	if n.Err != nil {
-		return p
+	if s.Err != nil {
+		return v
 	}
-	for _, d := range n.Unreported() {
-		if !d.Started && j.oldPods[d.PodUID] && j.names(string(spec.Secret), d.Namespace, d.NodePublishSecret) {
-			p.Behind = append(p.Behind, Entry{n.Name, d.Namespace, d.Pod, d.Name, "not mounted yet, and kubelet may have read the Secret already"})
+	// The driver reads after a publish has begun, but kubelet reads before.
+	for _, m := range s.Unreported() {
+		c := j.changes[spec.Ref{Kind: spec.Secret, Namespace: m.Pod.Namespace, Name: m.NodePublishSecret}]
+		if c != nil && !m.Pod.Started && c.orderOfPod(m.Pod) != after {
+			v.add(Entry{Node: s.Node, Namespace: m.Pod.Namespace, Pod: m.Pod.Name, Volume: m.Name, Reason: "not mounted yet, and kubelet may have read the Secret already"})
 		}
 	}
-	newPods := map[string]bool{}
-	for _, d := range n.Declared {
-		newPods[d.PodUID] = !j.oldPods[d.PodUID]
+	pods := map[string]*fleet.Pod{}
+	for _, pod := range s.Pods {
+		pods[pod.UID] = pod
 	}
-	for _, v := range n.Report.Volumes {
-		uses, reason := j.volume(&v, newPods[v.PodUID])
-		entry := Entry{Node: n.Name, Namespace: v.Namespace, Pod: v.Pod, Volume: v.Name}
-		switch {
-		case !uses:
-		case v.State == status.Frozen:
-			p.Frozen = append(p.Frozen, entry)
-		case reason == "":
-			p.Current = append(p.Current, entry)
-		default:
-			entry.Reason = reason
-			p.Behind = append(p.Behind, entry)
-		}
-	}
-	return p
-}
-
-// volume says whether v uses the object and, if it is behind, why.
-func (j *judge) volume(v *status.Volume, newPod bool) (uses bool, reason string) {
-	if v.State != status.Fresh {
-		reason = fmt.Sprintf("%s (%s): %s", v.State, v.Reason, v.Message)
-	}
-	for _, source := range v.Sources {
-		if !j.names(source.Kind, source.Namespace, source.Name) {
+	for i := range s.Report.Volumes {
+		volume := &s.Report.Volumes[i]
+		if !slices.ContainsFunc(volume.Sources, func(source status.Source) bool { return j.changeOf(source) != nil }) {
 			continue
 		}
-		uses = true
-		if source.Delivered {
-			if !j.redelivered(v) && !newPod {
-				reason = cmp.Or(reason, "waiting for kubelet to deliver the nodePublishSecret, which takes two syncs of the pod")
-			}
-		} else if order, err := resourceversion.CompareResourceVersion(source.Version, j.version); err != nil {
-			reason = cmp.Or(reason, "holds no known version")
-		} else if order < 0 {
-			reason = cmp.Or(reason, "holds version "+source.Version)
+		e := Entry{Node: s.Node, Namespace: volume.Namespace, Pod: volume.Pod, Volume: volume.Name, pod: pods[volume.PodUID]}
+		if volume.State == status.Frozen && j.filesOnly {
+			v.Frozen = append(v.Frozen, e)
+			continue
+		}
+		e.Reason, e.Restart = j.volume(volume, e.pod)
+		v.add(e)
+	}
+	return v
+}
+
+func (j *judge) changeOf(source status.Source) *change {
+	return j.changes[spec.Ref{Kind: spec.Kind(source.Kind), Namespace: source.Namespace, Name: source.Name}]
+}
+
+// volume says why a volume is behind, if it is, and whether only a new pod can
+// catch up. pod is nil if the last survey lacks it.
+func (j *judge) volume(v *status.Volume, pod *fleet.Pod) (reason string, restart bool) {
+	// newPod is whether the pod was set up after every change that concerns it.
+	newPod := func() bool {
+		return pod != nil && !slices.ContainsFunc(v.Sources, func(source status.Source) bool {
+			c := j.changeOf(source)
+			return c != nil && c.orderOfPod(pod) != after
+		})
+	}
+	switch v.State {
+	case status.Fresh:
+		reason = j.oldSource(v, pod)
+	case status.Frozen:
+		if reason = j.oldSource(v, pod); reason != "" && !newPod() {
+			return "frozen, and " + reason, true
+		}
+		return "", false
+	case status.Publishing:
+		reason = "is still being published, perhaps from the old version"
+	default:
+		reason = fmt.Sprintf("%s (%s): %s", v.State, v.Reason, v.Message)
+	}
+	for _, lag := range v.Lags {
+		switch {
+		case reason != "":
+		case j.filesOnly && (lag.Reason == status.ReloadPending || lag.Reason == status.ReloadFailed):
+		case lag.Reason == status.ContainerUnseen && newPod(): // Even a copy is of the new files.
+		default:
+			reason, restart = lag.String(), lag.Reason == status.ContainerUnseen
 		}
 	}
-	return uses, reason
+	return reason, restart
+}
+
+// oldSource says which source of a volume may be older than its change.
+func (j *judge) oldSource(v *status.Volume, pod *fleet.Pod) (reason string) {
+	for _, source := range v.Sources {
+		c := j.changeOf(source)
+		switch {
+		case c == nil:
+		case source.Delivered && v.State == status.Frozen:
+			reason = cmp.Or(reason, fmt.Sprintf("may hold an old %s", c.ref))
+		case source.Delivered:
+			if !j.redelivered(v) && (pod == nil || c.orderOfPod(pod) != after) {
+				reason = cmp.Or(reason, "waiting for kubelet to deliver the nodePublishSecret, which takes two syncs of the pod")
+			}
+		default:
+			if order, err := resourceversion.CompareResourceVersion(source.Version, c.version); err != nil {
+				reason = cmp.Or(reason, fmt.Sprintf("holds no known version of %s", c.ref))
+			} else if order < 0 {
+				reason = cmp.Or(reason, fmt.Sprintf("holds version %s of %s", source.Version, c.ref))
+			}
+		}
+	}
+	return reason
 }
 
 // redelivered reports whether a delivery certainly began after the wait did.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keymount/keymount/pkg/cli/fleet"
 	"github.com/keymount/keymount/pkg/cli/rotation"
@@ -16,90 +17,171 @@ import (
 	"github.com/keymount/keymount/pkg/status"
 )
 
-// script is a cluster of one node, in which the Secret ns/db is at version 100.
+var (
+	db = spec.Ref{Kind: spec.Secret, Namespace: "ns", Name: "db"}
+	// written is when the objects of a script changed, by the API server's clock.
+	written = time.Date(1999, 5, 1, 12, 0, 0, 0, time.UTC)
+)
+
+// script is a cluster of one node, in which every object is at version 100.
 type script struct {
-	declared func() []fleet.Declared
-	answer   func(n *fleet.Node)
+	rotation.Cluster
+	undated bool
+	pods    []*fleet.Pod
+	// then are the pods at version 100, or nil if that history is gone.
+	then   map[string]*fleet.Pod
+	answer func(s *fleet.Site)
 }
 
-func (script) Version(context.Context, spec.Ref) (string, error) { return "100", nil }
-
-func (s script) Nodes(context.Context, string) ([]*fleet.Node, error) {
-	n := &fleet.Node{Name: "node"}
-	if s.declared != nil {
-		n.Declared = s.declared()
+func (s *script) Object(context.Context, spec.Ref) (*metav1.ObjectMeta, error) {
+	object := &metav1.ObjectMeta{ResourceVersion: "100", CreationTimestamp: metav1.NewTime(written.Add(-24 * time.Hour))}
+	if !s.undated {
+		object.ManagedFields = []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: written}}, {Time: &object.CreationTimestamp}}
 	}
-	return []*fleet.Node{n}, nil
+	return object, nil
 }
 
-func (s script) Ask(_ context.Context, nodes []*fleet.Node) {
-	for _, n := range nodes {
-		n.Report, n.Err = status.Report{}, nil
-		s.answer(n)
+func (s *script) Survey(context.Context, []spec.Ref) (fleet.Survey, error) {
+	return fleet.Survey{Pods: s.pods, Sites: []*fleet.Site{{Node: "node", Pods: s.pods}}}, nil
+}
+
+func (s *script) PodsAt(context.Context, string, string) (map[string]*fleet.Pod, error) {
+	if s.then == nil {
+		return nil, errors.New("too old resource version")
 	}
+	return s.then, nil
 }
 
-func (s script) wait(t *testing.T, timeout time.Duration) rotation.Progress {
+func (s *script) Ask(_ context.Context, sites []*fleet.Site) error {
+	for _, site := range sites {
+		if site.Report, site.Err = (status.Report{}), nil; s.answer != nil {
+			s.answer(site)
+		}
+	}
+	return nil
+}
+
+func wait(t *testing.T, cluster rotation.Cluster, opts rotation.Options) rotation.Progress {
 	t.Helper()
-	progress, err := rotation.Wait(t.Context(), s, spec.Ref{Kind: spec.Secret, Namespace: "ns", Name: "db"}, timeout, func(rotation.Progress) {})
+	opts.Objects, opts.Observe = append(opts.Objects, db), func(rotation.Progress) {}
+	progress, err := rotation.Wait(t.Context(), cluster, opts)
 	require.NoError(t, err)
 	return progress
 }
 
-func hold(n *fleet.Node, state status.State, version string) *status.Volume {
-	n.Report.Volumes = []status.Volume{{
+// podMade returns a pod that was created this long after the change, and has changed since.
+func podMade(after time.Duration) *fleet.Pod {
+	return &fleet.Pod{Namespace: "ns", Name: "p", UID: "uid", Version: "200", Created: written.Add(after)}
+}
+
+func hold(s *fleet.Site, state status.State, version string) *status.Volume {
+	s.Report.Volumes = []status.Volume{{
 		Namespace: "ns", Pod: "p", PodUID: "uid", Name: "v", State: state,
 		Sources: []status.Source{{Kind: "Secret", Namespace: "ns", Name: "db", Version: version}},
 	}}
-	return &n.Report.Volumes[0]
+	return &s.Report.Volumes[0]
+}
+
+func summarize(p rotation.Progress) string {
+	switch {
+	case len(p.Current)+len(p.Behind)+len(p.Frozen) > 1:
+		return "several"
+	case len(p.Current) > 0:
+		return "current"
+	case len(p.Frozen) > 0:
+		return "frozen"
+	case len(p.Behind) > 0 && p.Behind[0].Restart:
+		return "restart"
+	case len(p.Behind) > 0:
+		return "behind"
+	}
+	return "unused"
 }
 
 func TestVerdicts(t *testing.T) {
-	declare := func(d fleet.Declared) func(*fleet.Node) {
-		return func(n *fleet.Node) { n.Declared = []fleet.Declared{d} }
+	holds := func(state status.State, version string) func(*fleet.Site) {
+		return func(s *fleet.Site) { hold(s, state, version) }
+	}
+	lags := func(reason status.LagReason) func(*fleet.Site) {
+		return func(s *fleet.Site) { hold(s, status.Fresh, "100").Lags = []status.Lag{{Reason: reason}} }
+	}
+	declare := func(started bool) func(*fleet.Site) {
+		return func(s *fleet.Site) { s.Pods = []*fleet.Pod{{Started: started, Volumes: []fleet.Volume{{Name: "v"}}}} }
 	}
 	for name, c := range map[string]struct {
-		answer                  func(n *fleet.Node)
-		current, behind, frozen int
+		answer          func(*fleet.Site)
+		want, filesOnly string
 	}{
-		"same version":           {func(n *fleet.Node) { hold(n, status.Fresh, "100") }, 1, 0, 0},
-		"later version":          {func(n *fleet.Node) { hold(n, status.Fresh, "1000") }, 1, 0, 0},
-		"earlier, sorting later": {func(n *fleet.Node) { hold(n, status.Fresh, "99") }, 0, 1, 0},
-		"no version":             {func(n *fleet.Node) { hold(n, status.Fresh, "") }, 0, 1, 0},
-		"version is no number":   {func(n *fleet.Node) { hold(n, status.Fresh, "zzzz") }, 0, 1, 0},
-		"stale at the version":   {func(n *fleet.Node) { hold(n, status.Stale, "100") }, 0, 1, 0},
-		"unknown state":          {func(n *fleet.Node) { hold(n, "new", "100") }, 0, 1, 0},
-		"frozen":                 {func(n *fleet.Node) { hold(n, status.Frozen, "1") }, 0, 0, 1},
-		"other kind":             {func(n *fleet.Node) { hold(n, status.Stale, "1").Sources[0].Kind = "ConfigMap" }, 0, 0, 0},
-		"other object":           {func(n *fleet.Node) { hold(n, status.Stale, "1").Sources[0].Namespace = "x" }, 0, 0, 0},
-		"from another namespace": {func(n *fleet.Node) { hold(n, status.Fresh, "1").Namespace = "x" }, 0, 1, 0},
-		"silent node":            {func(n *fleet.Node) { n.Err = errors.New("silent") }, 0, 1, 0},
-		"untracked":              {func(n *fleet.Node) { n.Report.Untracked = 1 }, 0, 1, 0},
-		"running, not reported":  {declare(fleet.Declared{Started: true}), 0, 1, 0},
-		"pending, not reported":  {declare(fleet.Declared{}), 0, 0, 0},
+		"same version":           {holds(status.Fresh, "100"), "current", "current"},
+		"later version":          {holds(status.Fresh, "1000"), "current", "current"},
+		"earlier, sorting later": {holds(status.Fresh, "99"), "behind", "behind"},
+		"no version":             {holds(status.Fresh, ""), "behind", "behind"},
+		"version is no number":   {holds(status.Fresh, "zzzz"), "behind", "behind"},
+		"stale at the version":   {holds(status.Stale, "100"), "behind", "behind"},
+		"unknown state":          {holds("new", "100"), "behind", "behind"},
+		"being published":        {holds(status.Publishing, ""), "behind", "behind"},
+		"frozen earlier":         {holds(status.Frozen, "1"), "restart", "frozen"},
+		"frozen, no version":     {holds(status.Frozen, ""), "restart", "frozen"},
+		"frozen at the version":  {holds(status.Frozen, "100"), "current", "frozen"},
+		"reload pending":         {lags(status.ReloadPending), "behind", "current"},
+		"reload failed":          {lags(status.ReloadFailed), "behind", "current"},
+		"old subPath":            {lags(status.SubPathBehind), "behind", "behind"},
+		"sandbox":                {lags(status.ContainerUnseen), "restart", "restart"},
+		"unknown lag":            {lags("New"), "behind", "behind"},
+		"other kind":             {func(s *fleet.Site) { hold(s, status.Stale, "1").Sources[0].Kind = "ConfigMap" }, "unused", "unused"},
+		"other object":           {func(s *fleet.Site) { hold(s, status.Stale, "1").Sources[0].Namespace = "x" }, "unused", "unused"},
+		"from another namespace": {func(s *fleet.Site) { hold(s, status.Fresh, "1").Namespace = "x" }, "behind", "behind"},
+		"silent node":            {func(s *fleet.Site) { s.Err = errors.New("silent") }, "behind", "behind"},
+		"untracked":              {func(s *fleet.Site) { s.Report.Untracked = 1 }, "behind", "behind"},
+		"too large an answer":    {func(s *fleet.Site) { s.Report.Omitted = 1 }, "behind", "behind"},
+		"running, not reported":  {declare(true), "behind", "behind"},
+		"pending, not reported":  {declare(false), "unused", "unused"},
 	} {
-		p := script{answer: c.answer}.wait(t, 0)
-		assert.Equal(t, []int{c.current, c.behind, c.frozen}, []int{len(p.Current), len(p.Behind), len(p.Frozen)}, name)
+		s := &script{answer: c.answer, pods: []*fleet.Pod{podMade(-time.Hour)}}
+		assert.Equal(t, c.want, summarize(wait(t, s, rotation.Options{})), name)
+		assert.Equal(t, c.filesOnly, summarize(wait(t, s, rotation.Options{FilesOnly: true})), name)
 	}
+}
+
+func TestPodMadeAfterTheChangeHasNoOldCopy(t *testing.T) {
+	for name, answer := range map[string]func(*fleet.Site){
+		"sandbox": func(s *fleet.Site) {
+			hold(s, status.Fresh, "100").Lags = []status.Lag{{Reason: status.ContainerUnseen}}
+		},
+		"frozen":            func(s *fleet.Site) { hold(s, status.Frozen, "") },
+		"nodePublishSecret": func(s *fleet.Site) { deliver(s, written) },
+	} {
+		assert.Equal(t, "current", summarize(wait(t, &script{answer: answer, pods: []*fleet.Pod{podMade(time.Minute)}}, rotation.Options{})), name)
+	}
+}
+
+func TestEveryObjectMustBeCurrent(t *testing.T) {
+	s := &script{answer: func(s *fleet.Site) {
+		v := hold(s, status.Fresh, "100")
+		v.Sources = append(v.Sources, status.Source{Kind: "ConfigMap", Namespace: "ns", Name: "db", Version: "99"})
+	}}
+	p := wait(t, s, rotation.Options{Objects: []spec.Ref{{Kind: spec.ConfigMap, Namespace: "ns", Name: "db"}}})
+	require.Equal(t, "behind", summarize(p))
+	assert.Equal(t, `holds version 99 of ConfigMap "ns/db"`, p.Behind[0].Reason)
 }
 
 func TestReturnsWhenCaughtUpOrAtTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		s := script{answer: func(n *fleet.Node) {
-			if hold(n, status.Fresh, "99"); time.Since(start) > time.Minute {
-				hold(n, status.Fresh, "100")
+		s := &script{answer: func(s *fleet.Site) {
+			if hold(s, status.Fresh, "99"); time.Since(start) > time.Minute {
+				hold(s, status.Fresh, "100")
 			}
 		}}
-		assert.Equal(t, "holds version 99", s.wait(t, 30*time.Second).Behind[0].Reason)
+		assert.Contains(t, wait(t, s, rotation.Options{Timeout: 30 * time.Second}).Behind[0].Reason, "holds version 99")
 		assert.Equal(t, 30*time.Second, time.Since(start))
-		assert.Empty(t, s.wait(t, time.Hour).Behind)
+		assert.Empty(t, wait(t, s, rotation.Options{Timeout: time.Hour}).Behind)
 		assert.Less(t, time.Since(start), 63*time.Second)
 	})
 }
 
-func deliver(n *fleet.Node, at time.Time) {
-	v := hold(n, status.Fresh, "")
+func deliver(s *fleet.Site, at time.Time) {
+	v := hold(s, status.Fresh, "")
 	v.Sources[0].Delivered, v.DeliveredAt = true, at
 }
 
@@ -107,8 +189,8 @@ func TestNodePublishSecretNeedsADeliveryThatBeganLater(t *testing.T) {
 	for name, skew := range map[string]time.Duration{"node's clock ahead": time.Hour, "node's clock behind": -time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			p := script{answer: func(n *fleet.Node) { deliver(n, time.Now().Truncate(time.Minute).Add(skew)) }}.wait(t, time.Hour)
-			assert.Len(t, p.Current, 1, name)
+			s := &script{answer: func(s *fleet.Site) { deliver(s, time.Now().Truncate(time.Minute).Add(skew)) }}
+			assert.Len(t, wait(t, s, rotation.Options{Timeout: time.Hour}).Current, 1, name)
 			assert.Equal(t, 2*time.Minute, time.Since(start).Truncate(time.Minute), name)
 		})
 	}
@@ -116,12 +198,15 @@ func TestNodePublishSecretNeedsADeliveryThatBeganLater(t *testing.T) {
 
 func TestNodePublishSecretOfAStartingPod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		start := time.Now()
-		pod := fleet.Declared{Namespace: "ns", PodUID: "old", Name: "v", NodePublishSecret: "db"}
-		s := script{declared: func() []fleet.Declared { return []fleet.Declared{pod} }, answer: func(*fleet.Node) {}}
-		assert.Contains(t, s.wait(t, 0).Behind[0].Reason, "not mounted yet")
+		old := podMade(0)
+		old.UID, old.Volumes = "old", []fleet.Volume{{Name: "v", NodePublishSecret: "db"}}
+		s := &script{pods: []*fleet.Pod{old}}
+		assert.Contains(t, wait(t, s, rotation.Options{}).Behind[0].Reason, "not mounted yet")
 
-		s.answer = func(n *fleet.Node) { pod.PodUID = "uid"; deliver(n, start) }
-		assert.Empty(t, s.wait(t, time.Minute).Behind, "a pod made during the wait has the new Secret")
+		s.answer = func(site *fleet.Site) {
+			s.pods = []*fleet.Pod{podMade(0)}
+			deliver(site, written)
+		}
+		assert.Empty(t, wait(t, s, rotation.Options{Timeout: time.Minute}).Behind, "a pod made during the wait has the new Secret")
 	})
 }
