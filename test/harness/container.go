@@ -191,7 +191,7 @@ func (c *Container) ReportState(state corev1.ContainerState) {
 		statuses = &pod.Status.InitContainerStatuses
 	}
 	*statuses = append(slices.DeleteFunc(*statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name }),
-		corev1.ContainerStatus{Name: c.Name, ContainerID: "containerd://" + c.ID, State: state})
+		corev1.ContainerStatus{Name: c.Name, ContainerID: "containerd://" + c.ID, State: state, Ready: state.Running != nil})
 	c.volume.Pod = pod
 	c.node.API.Apply(pod)
 }

@@ -103,6 +103,11 @@ func prepareNamespaces() error {
 			return fmt.Errorf("setting mount propagation, which takes root or unprivileged user namespaces: %w", err)
 		}
 	}
+	return LoopbackUp()
+}
+
+// LoopbackUp brings up the loopback interface of the calling thread's network namespace.
+func LoopbackUp() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

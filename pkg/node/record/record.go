@@ -44,6 +44,8 @@ type Volume struct {
 	// SecretName and Secret are the nodePublishSecret, if the volume uses it.
 	SecretName string            `json:"secretName,omitempty"`
 	Secret     map[string][]byte `json:"secret,omitempty"`
+
+	Reload *Reload `json:"reload,omitempty"`
 }
 
 // Object is a Secret or ConfigMap in the volume's namespace.

@@ -58,18 +58,20 @@ func (p *pod) follow() {
 	p.reread()
 }
 
-// reread takes in a new version of the pod. An edited annotation applies at
-// once, also to reloads that are still owed, but is itself no reason for one.
 func (p *pod) reread() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.latest == nil {
 		return
 	}
-	object := p.latest()
-	if object == nil || object == p.object {
-		return
+	if object := p.latest(); object != nil && object != p.object {
+		p.take(object)
 	}
+}
+
+// take takes in a new version of the pod. An edited annotation applies at once,
+// also to reloads that are still owed, but is itself no reason for one.
+func (p *pod) take(object *corev1.Pod) {
 	previous := p.fault
 	p.object = object
 	p.rules, p.fault = p.queue.rules(object)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/node/record"
@@ -62,6 +64,15 @@ func (q *Queue) Join(ref source.PodRef, name string, owed *record.Reload, progre
 	defer p.mu.Unlock()
 	p.volumes = append(p.volumes, v)
 	return v
+}
+
+// Introduce gives the queue the pod that a publish has read, which its watch may not have yet.
+func (v *Volume) Introduce(pod *corev1.Pod) {
+	v.pod.mu.Lock()
+	defer v.pod.mu.Unlock()
+	if v.pod.object == nil {
+		v.pod.take(Keep(pod))
+	}
 }
 
 // Leave removes the volume. An attempt under way ends with the pod's last volume.
