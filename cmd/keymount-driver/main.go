@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/driver"
 	"github.com/keymount/keymount/pkg/node/kube"
@@ -29,6 +29,9 @@ import (
 	"github.com/keymount/keymount/pkg/node/volume"
 	"github.com/keymount/keymount/pkg/status"
 )
+
+// heapBeyondBudget is for the driver's own needs, and for what it is decoding.
+const heapBeyondBudget = 32 << 20
 
 // version is set by the linker.
 var version string
@@ -58,11 +61,15 @@ func run(ctx context.Context) error {
 		_, err := fmt.Fprintln(os.Stdout, version)
 		return err
 	}
-	config, err := o.credentials.Config()
+	instruments := metrics.New()
+	client, err := newClient(o, instruments)
 	if err != nil {
 		return err
 	}
-	config.UserAgent = "keymount-driver/" + version
+	if os.Getenv("GOMEMLIMIT") == "" {
+		// The rest of the container's limit is for the pages of the volumes.
+		debug.SetMemoryLimit(o.budget.Value() + heapBeyondBudget)
+	}
 
 	// Nothing is open to others before it gets its mode, and no core dump can
 	// put a Secret on disk.
@@ -76,8 +83,8 @@ func run(ctx context.Context) error {
 	}
 	defer unlock() //nolint:errcheck // Exiting releases the lock too.
 
-	klog.InfoS("Starting", "version", version, "node", o.node, "trustedNamespaces", o.trustedNamespaces)
-	volumes, err := startVolumes(ctx, o, config)
+	klog.InfoS("Starting", "version", version, "node", o.node, "nodeAccess", client.HasNodeAccess(), "trustedNamespaces", o.trustedNamespaces)
+	volumes, err := startVolumes(ctx, o, client, instruments)
 	if err != nil {
 		return err
 	}
@@ -89,16 +96,27 @@ func run(ctx context.Context) error {
 	return serve(ctx, o, volumes)
 }
 
+func newClient(o *options, instruments *metrics.Metrics) (*kube.Client, error) {
+	config, err := o.credentials.Config()
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = "keymount-driver/" + version
+	node, err := o.nodeAccess(config)
+	if err != nil {
+		return nil, err
+	}
+	if err := kube.PingIdleConnections(); err != nil {
+		return nil, err
+	}
+	return kube.NewClient(config, node, instruments.APIRequests)
+}
+
 // startVolumes returns a manager that has taken over the node's volumes.
-func startVolumes(ctx context.Context, o *options, config *rest.Config) (*volume.Manager, error) {
+func startVolumes(ctx context.Context, o *options, client *kube.Client, instruments *metrics.Metrics) (*volume.Manager, error) {
 	mounter, err := tmpfs.NewMounter(o.driverName, o.seLinuxContext)
 	if err != nil {
 		return nil, fmt.Errorf("--selinux-context: %w", err)
-	}
-	instruments := metrics.New()
-	client, err := kube.NewClient(config, instruments.APIRequests)
-	if err != nil {
-		return nil, err
 	}
 	// No workload may read the records, so they get no container's context.
 	records, err := record.Open(filepath.Join(o.pluginDir(), "state"), mounter.WithoutContext())
@@ -107,21 +125,20 @@ func startVolumes(ctx context.Context, o *options, config *rest.Config) (*volume
 	}
 	memory := budget.New(o.budget.Value())
 	volumes := volume.NewManager(volume.Config{
-		Node:              o.node,
-		TrustedNamespaces: o.trustedNamespaces,
-		Mounter:           mounter,
-		Records:           records,
-		Objects:           source.NewCache(client, memory, instruments.Watches),
-		Pods:              source.NewPods(client, memory, o.node),
-		Events:            kube.NewEvents(client, o.driverName, o.node),
-		Budget:            memory,
-		Metrics:           instruments,
+		Node:    o.node,
+		Access:  access.Rules{NodeAccess: client.HasNodeAccess(), Trusted: o.trustedNamespaces},
+		Mounter: mounter,
+		Records: records,
+		Objects: source.NewCache(client, memory, instruments.Watches),
+		Pods:    source.NewPods(client, memory, o.node, o.driverName),
+		Events:  kube.NewEvents(ctx, client, o.driverName, o.node),
+		Budget:  memory,
+		Metrics: instruments,
 	})
 	if err := volumes.Recover(ctx, filepath.Join(o.kubeletDir, "pods")); err != nil {
 		return nil, err
 	}
 	go volumes.Pods.Run(ctx)
-	go volumes.Events.Run(ctx)
 	return volumes, nil
 }
 

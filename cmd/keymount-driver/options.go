@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/content/spec"
@@ -32,6 +33,8 @@ type options struct {
 	budget                     resource.QuantityValue
 	seLinuxContext             string
 	credentials                kube.Credentials
+	impersonateNode            bool
+	nodeKubeconfig             string
 	printVersion               bool
 }
 
@@ -41,6 +44,17 @@ func (o *options) pluginDir() string {
 
 func (o *options) registrationSocket() string {
 	return filepath.Join(o.kubeletDir, "plugins_registry", o.driverName+"-reg.sock")
+}
+
+func (o *options) nodeAccess(config *rest.Config) (node kube.NodeAccess, err error) {
+	if o.impersonateNode {
+		node.Impersonate = o.node
+	} else if o.nodeKubeconfig != "" {
+		if node.Config, err = kube.NodeConfig(config, o.nodeKubeconfig); err != nil {
+			err = fmt.Errorf("--node-kubeconfig %s: %w", o.nodeKubeconfig, err)
+		}
+	}
+	return node, err
 }
 
 // parseOptions exits on --help and on a flag that it cannot parse.
@@ -59,6 +73,8 @@ func parseOptions(args []string) (*options, error) {
 	flags.BoolVar(&o.credentials.InCluster, "in-cluster", false, "use the pod's ServiceAccount")
 	flags.StringVar(&o.credentials.Kubeconfig, "kubeconfig", "", "kubeconfig `files`, separated by colons (or set "+kube.KubeconfigVariable+")")
 	flags.StringVar(&o.credentials.Context, "context", "", "kubeconfig context to use, by `name`")
+	flags.BoolVar(&o.impersonateNode, "impersonate-node", false, "read what a pod's spec names as this node, by constrained impersonation (Kubernetes 1.36)")
+	flags.StringVar(&o.nodeKubeconfig, "node-kubeconfig", "", "read what a pod's spec names as this node, with the credentials in kubelet's kubeconfig `file`")
 	flags.BoolVar(&o.printVersion, "version", false, "print the version and exit")
 	// Only klog's verbosity is offered: its other flags write logs to files.
 	var klogFlags flag.FlagSet
@@ -104,6 +120,9 @@ func (o *options) check() error {
 	refuse := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
 	if o.node == "" {
 		refuse("--node-name is required: give the name of this node's Node object")
+	}
+	if o.impersonateNode && o.nodeKubeconfig != "" {
+		refuse("--impersonate-node and --node-kubeconfig conflict: give only one")
 	}
 	if !filepath.IsAbs(o.kubeletDir) {
 		refuse("--kubelet-dir must be an absolute path")

@@ -12,6 +12,17 @@ imagePullSecrets: []
 # MicroK8s: /var/snap/microk8s/common/var/lib/kubelet. k0s: /var/lib/k0s/kubelet.
 kubeletDir: /var/lib/kubelet
 
+# How the driver reads, as its node, the objects that a pod's spec names. Pods then need no grant.
+nodeAccess:
+  # Constrained impersonation of its own node, for reads only. "auto" is true from Kubernetes 1.36,
+  # unless kubeconfig is set.
+  impersonate: auto
+  # For older clusters: the path of kubelet's own kubeconfig on each node.
+  # kubeadm: /etc/kubernetes/kubelet.conf.
+  kubeconfig: ""
+  # Where the certificate or token files that it names are, if not in <kubeletDir>/pki.
+  directories: []
+
 # Namespaces whose pods need no grant: the driver's own account may read every Secret and
 # ConfigMap there, for pods of the same namespace only. Each must exist before the install;
 # an upgrade leaves out those that are gone.

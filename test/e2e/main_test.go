@@ -48,6 +48,7 @@ func run(ctx context.Context, m *testing.M) (err error) {
 	}
 	// On a kept cluster, the annotation replaces the driver with the image just built.
 	err = admin.InstallDriver(ctx, "--set", "logLevel=10", "--set", "trustedNamespaces={"+trustedNamespace+"}",
+		"--set", "nodeAccess.kubeconfig="+admin.Dir+"/node.conf",
 		"--set-string", fmt.Sprint("podAnnotations.installed=", time.Now().Unix()))
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package fakeapi
 
 import (
 	"crypto/rand"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
 )
 
 // TokenPrefix starts every token, so that one search finds any that leaks.
@@ -72,6 +74,20 @@ func (s *Server) PodToken(pod *corev1.Pod, expires time.Time) string {
 		pod:     key{Pods, pod.Namespace, pod.Name},
 		podUID:  pod.UID,
 	})
+}
+
+// Certificate issues a client certificate for the user, in PEM with its key.
+// ExpireToken takes the token to end its validity.
+func (s *Server) Certificate(user string) (pair []byte, token string, err error) {
+	chain, key, err := cert.GenerateSelfSignedCertKey("client", nil, nil)
+	if err != nil {
+		return nil, "", err
+	}
+	leaf, _ := pem.Decode(chain)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tokens[string(leaf.Bytes)] = credential{user: user, expires: time.Now().Add(24 * time.Hour)}
+	return append(chain, key...), string(leaf.Bytes), nil
 }
 
 // ExpireToken ends a token's validity now.

@@ -8,6 +8,7 @@ import (
 
 type faults struct {
 	code      int
+	codeFor   func(Request) bool // nil for every request
 	delay     time.Duration
 	stalledAt *snapshot     // the watch cache, while it is stuck
 	blackHole chan struct{} // closed when the network returns
@@ -16,7 +17,7 @@ type faults struct {
 	noStreamingLists bool
 }
 
-// Heal ends the faults of Down, BlackHole, Fail, Slow and StallWatches.
+// Heal ends the faults of Down, BlackHole, Fail, FailSome, Slow and StallWatches.
 func (s *Server) Heal() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -30,10 +31,28 @@ func (s *Server) Heal() error {
 
 // Fail ends every watch and answers every request with the HTTP status code.
 func (s *Server) Fail(code int) {
-	s.mu.Lock()
-	s.faults.code = code
-	s.mu.Unlock()
+	s.FailSome(code, nil)
 	s.EndWatches()
+}
+
+// FailSome answers the requests that match with the HTTP status code. The server stays ready.
+func (s *Server) FailSome(code int, matches func(Request) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults.code, s.faults.codeFor = code, matches
+}
+
+// Backup returns a function that takes every object and the revision back to
+// what they are now, as a restore of etcd does. Call that while the server is down.
+func (s *Server) Backup() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	saved := s.store.clone()
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.store = store{snapshot: *saved, compacted: saved.version}
+	}
 }
 
 // Slow delays every answer.

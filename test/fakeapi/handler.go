@@ -60,6 +60,9 @@ func (c *call) selects(k key, object Object) bool {
 
 func (s *Server) parse(r *http.Request) (*call, error) {
 	c := &call{format: s.codec.negotiate(r), token: strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")}
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+		c.token = string(r.TLS.PeerCertificates[0].Raw)
+	}
 	query := r.URL.Query()
 	err := metav1.Convert_url_Values_To_v1_ListOptions(&query, &c.options, nil)
 	if err != nil {
@@ -89,6 +92,15 @@ func (s *Server) parse(r *http.Request) (*call, error) {
 		c.Name, _ = c.selector.RequiresExactMatch("metadata.name")
 	}
 	return c, nil
+}
+
+// serveReady fails along with every other request, as on a server that is starting.
+func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.faults.code != 0 && s.faults.codeFor == nil {
+		w.WriteHeader(s.faults.code)
+	}
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
@@ -134,7 +146,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 func (s *Server) admit(c *call) error {
 	credential := s.tokens[c.token]
 	c.User, c.Pod = credential.user, credential.pod.name
-	if code := s.faults.code; code != 0 {
+	if code := s.faults.code; code != 0 && (s.faults.codeFor == nil || s.faults.codeFor(c.Request)) {
 		return apierrors.NewGenericServerResponse(code, c.Verb, corev1.Resource(c.Resource), c.Name, "injected fault", 0, false)
 	}
 	if err := s.authenticate(credential); err != nil {

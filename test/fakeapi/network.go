@@ -12,6 +12,9 @@ import (
 func (s *Server) Down() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.memory != nil {
+		s.memory.down()
+	}
 	if s.listener != nil {
 		_ = s.listener.Close()
 		s.listener = nil
@@ -44,6 +47,10 @@ func (s *Server) endBlackHole() {
 }
 
 func (s *Server) listen() error {
+	if s.memory != nil {
+		s.memory.up()
+		return nil
+	}
 	if s.listener != nil {
 		return nil
 	}

@@ -1,5 +1,5 @@
 // Package fakeapi is an in-process Kubernetes API server for Secrets,
-// ConfigMaps, Pods and Events. Unlike client-go's fake clientset it is reached
+// ConfigMaps, Services, Pods and Events. Unlike client-go's fake clientset it is reached
 // over HTTP/2, checks tokens and RBAC, applies field selectors, and fails in
 // the ways that a real server and its network do.
 package fakeapi
@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -21,10 +22,13 @@ import (
 
 // Server is a running API server. Its methods are safe for concurrent use.
 type Server struct {
-	codec   codec
-	address netip.AddrPort
-	ca      []byte
-	http    *http.Server
+	codec    codec
+	address  netip.AddrPort
+	ca       []byte
+	identity atomic.Pointer[tls.Certificate]
+	// One of these is set.
+	http   *http.Server
+	memory *memoryNetwork
 
 	mu       sync.Mutex
 	store    store
@@ -37,38 +41,43 @@ type Server struct {
 	conns    map[*conn]struct{}
 }
 
-// Start serves on a loopback address of the server's own, so that nothing else
-// takes its port while it is down.
-func Start() (*Server, error) {
-	ip := [4]byte{127}
-	_, _ = rand.Read(ip[1:]) // It never fails.
-	ip[3] = ip[3]%254 + 1
-	s := &Server{
+func newServer() *Server {
+	return &Server{
 		codec:    newCodec(),
-		address:  netip.AddrPortFrom(netip.AddrFrom4(ip), 6443),
 		store:    newStore(),
 		watchers: map[*watcher]struct{}{},
 		tokens:   map[string]credential{},
 		rules:    map[Rule]struct{}{},
 		conns:    map[*conn]struct{}{},
 	}
-	chain, key, err := cert.GenerateSelfSignedCertKey(s.Host(), nil, nil)
-	if err != nil {
-		return nil, fmt.Errorf("making a certificate: %w", err)
-	}
-	pair, err := tls.X509KeyPair(chain, key)
-	if err != nil {
-		return nil, fmt.Errorf("loading the certificate: %w", err)
-	}
-	s.ca = chain
+}
 
+func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
+	mux.HandleFunc("/readyz", s.serveReady)
 	mux.HandleFunc("/api/v1/{resource}", s.serve)
 	mux.HandleFunc("/api/v1/namespaces/{namespace}/{resource}", s.serve)
 	mux.HandleFunc("/api/v1/namespaces/{namespace}/{resource}/{name}", s.serve)
+	return mux
+}
+
+// Start serves on a loopback address of the server's own, so that nothing else
+// takes its port while it is down.
+func Start() (*Server, error) {
+	ip := [4]byte{127}
+	_, _ = rand.Read(ip[1:]) // It never fails.
+	ip[3] = ip[3]%254 + 1
+	s := newServer()
+	s.address = netip.AddrPortFrom(netip.AddrFrom4(ip), 6443)
+	if err := s.ReplaceCA(); err != nil {
+		return nil, err
+	}
 	s.http = &http.Server{
-		Handler:           mux,
-		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}},
+		Handler: s.routes(),
+		TLSConfig: &tls.Config{
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.identity.Load(), nil },
+			ClientAuth:     tls.RequestClientCert, NextProtos: []string{"h2", "http/1.1"},
+		},
 		ReadHeaderTimeout: time.Hour,
 		// Killed clients and injected faults break handshakes all the time.
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
@@ -76,10 +85,27 @@ func Start() (*Server, error) {
 	return s, s.Heal()
 }
 
+// ReplaceCA gives new connections a certificate from a new authority, which Config then names.
+func (s *Server) ReplaceCA() error {
+	chain, key, err := cert.GenerateSelfSignedCertKey(s.Host(), nil, nil)
+	if err != nil {
+		return fmt.Errorf("making a certificate: %w", err)
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return fmt.Errorf("loading the certificate: %w", err)
+	}
+	s.ca = chain
+	s.identity.Store(&pair)
+	return nil
+}
+
 // Close stops the server for good.
 func (s *Server) Close() {
 	s.Down()
-	_ = s.http.Close() // Its listener is closed already.
+	if s.http != nil {
+		_ = s.http.Close() // Its listener is closed already.
+	}
 }
 
 // Host is the server's IP address.
@@ -87,6 +113,9 @@ func (s *Server) Host() string { return s.address.Addr().String() }
 
 // Config is a client configuration that presents the token.
 func (s *Server) Config(token string) *rest.Config {
+	if s.memory != nil {
+		return s.memory.config(token)
+	}
 	return &rest.Config{
 		Host:            "https://" + s.address.String(),
 		BearerToken:     token,

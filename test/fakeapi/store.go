@@ -18,6 +18,7 @@ import (
 const (
 	Secrets    = "secrets"
 	ConfigMaps = "configmaps"
+	Services   = "services"
 	Pods       = "pods"
 	Events     = "events"
 )
@@ -25,7 +26,7 @@ const (
 // historyLength is how many changes a watch can resume across before it gets 410.
 const historyLength = 1000
 
-// Object is a Secret, ConfigMap, Pod or Event.
+// Object is a Secret, ConfigMap, Service, Pod or Event.
 type Object interface {
 	runtime.Object
 	metav1.Object
@@ -90,6 +91,8 @@ func (s *Server) apply(object Object) Object {
 		mergeStringData(typed)
 	case *corev1.ConfigMap:
 		k.resource = ConfigMaps
+	case *corev1.Service:
+		k.resource = Services
 	case *corev1.Pod:
 		k.resource = Pods
 	case *corev1.Event:
@@ -159,5 +162,5 @@ func mergeStringData(secret *corev1.Secret) {
 }
 
 func kindOf(resource string) string {
-	return map[string]string{Secrets: "Secret", ConfigMaps: "ConfigMap", Pods: "Pod", Events: "Event"}[resource]
+	return map[string]string{Secrets: "Secret", ConfigMaps: "ConfigMap", Services: "Service", Pods: "Pod", Events: "Event"}[resource]
 }

@@ -17,6 +17,7 @@ import (
 // watcher is an open watch. The server's lock guards its queues.
 type watcher struct {
 	*call
+	after   uint64        // a watch from a future version is silent until then
 	ready   []watch.Event // sent even while watches are stalled
 	changes []watch.Event
 	ended   bool
@@ -31,7 +32,7 @@ func (w *watcher) notify() {
 }
 
 func (w *watcher) offer(c change) {
-	if w.selects(c.key, c.object) {
+	if c.version > w.after && w.selects(c.key, c.object) {
 		w.changes = append(w.changes, watch.Event{Type: c.kind, Object: c.object})
 		w.notify()
 	}
@@ -104,10 +105,9 @@ func (s *Server) openWatch(c *call) (*watcher, error) {
 	case from < s.store.compacted:
 		w.end(expired())
 	}
+	w.after = from
 	for _, past := range s.store.history {
-		if past.version > from {
-			w.offer(past)
-		}
+		w.offer(past)
 	}
 	s.watchers[w] = struct{}{}
 	return w, nil

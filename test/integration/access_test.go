@@ -60,9 +60,8 @@ func TestPodWithoutAGrantGetsNothingFromTheCache(t *testing.T) {
 	n := newNode(t)
 	n.running(fromDB())
 	stranger := n.pod("stranger", fromDB(), as("stranger"))
-	require.Equal(t, codes.PermissionDenied, stranger.refused(`Secret "default/db"`,
-		"\nkubectl -n default create role ", "--resource-name=db", "\nkubectl -n default create rolebinding ", "--serviceaccount=default:stranger"))
-	n.pod("optional", fromDB("optional", "true"), as("stranger")).refused("kubectl ")
+	require.Equal(t, codes.PermissionDenied, stranger.refused(`Secret "default/db"`, `"default/stranger"`, "nodeAccess", "keymount rbac"))
+	n.pod("optional", fromDB("optional", "true"), as("stranger")).refused("may not get")
 
 	n.API.Grant(reading("stranger", "db")...)
 	stranger.publish().holds(password(v1))
@@ -82,7 +81,7 @@ func TestOtherNamespaceNeedsAGrantThere(t *testing.T) {
 	n := newNode(t)
 	n.secret("shared/tls", files{"key": v1})
 	v := n.pod("app", attributes{"sources": sharedCerts})
-	v.refused(`Secret "shared/tls"`, "kubectl -n shared ", "--serviceaccount=default:default")
+	v.refused(`Secret "shared/tls"`, `"default/default"`, "needs a grant there")
 	n.API.Grant(reading("default", "shared/tls")...)
 	v.publish().holds(files{"key": v1})
 }
@@ -100,8 +99,8 @@ func TestTrustReachesOnlyThePodsOwnNamespace(t *testing.T) {
 	n.secret("team/db", password(v2))
 	v.reaches(password(v2))
 
-	n.pod("team/across", attributes{"sources": sharedCerts}).refused("--serviceaccount=team:default")
-	n.pod("untrusted/app", fromDB()).refused("--serviceaccount=untrusted:default")
+	n.pod("team/across", attributes{"sources": sharedCerts}).refused(`"team/default" may not`)
+	n.pod("untrusted/app", fromDB()).refused(`"untrusted/default" may not`)
 	for _, request := range filter(n.API.Requests(), forObject) {
 		require.Equal(t, request.Namespace == "team", request.User == harness.DriverUser, "%+v", request)
 	}

@@ -47,6 +47,17 @@ made there. Where Helm cannot see the cluster, it finds no kube-system either, a
 {{- toJson $names }}
 {{- end }}
 
+{{/* How the driver reads as its node: "kubeconfig", "impersonate", or nothing. */}}
+{{- define "keymount.nodeAccess" -}}
+{{- $impersonate := toString .Values.nodeAccess.impersonate }}
+{{- if .Values.nodeAccess.kubeconfig }}
+{{- if eq $impersonate "true" }}{{ fail "set only one of nodeAccess.impersonate and nodeAccess.kubeconfig" }}{{ end -}}
+kubeconfig
+{{- else if or (eq $impersonate "true") (and (eq $impersonate "auto") (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version)) -}}
+impersonate
+{{- end }}
+{{- end }}
+
 {{/* The pages of every volume are charged to the driver, and an update holds two generations. */}}
 {{- define "keymount.memoryLimit" -}}
 {{- $budget := .Values.memoryBudget }}

@@ -2,6 +2,8 @@
 {{- $pods := printf "%s/pods" $kubelet | quote -}}
 {{- $plugin := printf "%s/plugins/csi.keymount.dev" $kubelet | quote -}}
 {{- $registry := printf "%s/plugins_registry" $kubelet | quote -}}
+{{- $nodeAccess := include "keymount.nodeAccess" . -}}
+{{- $credentials := .Values.nodeAccess.directories | default (list (printf "%s/pki" $kubelet)) -}}
 {{- if eq (int .Values.ports.http) (int .Values.ports.status) }}
 {{- fail "ports.http and ports.status must differ" }}
 {{- end -}}
@@ -48,6 +50,11 @@ spec:
             - --http-address=:{{ .Values.ports.http }}
             - --status-address=127.0.0.1:{{ .Values.ports.status }}
             - -v={{ .Values.logLevel }}
+            {{- if eq $nodeAccess "impersonate" }}
+            - --impersonate-node
+            {{- else if $nodeAccess }}
+            - {{ printf "--node-kubeconfig=%s" .Values.nodeAccess.kubeconfig | quote }}
+            {{- end }}
             {{- with include "keymount.trustedNamespaces" . | fromJsonArray }}
             - --trusted-namespaces={{ join "," . }}
             {{- end }}
@@ -101,6 +108,12 @@ spec:
               mountPropagation: Bidirectional
             - name: registry
               mountPath: {{ $registry }}
+            {{- if eq $nodeAccess "kubeconfig" }}
+            - {name: node-kubeconfig, mountPath: {{ quote .Values.nodeAccess.kubeconfig }}, readOnly: true}
+            {{- range $i, $path := $credentials }}
+            - {name: node-credentials-{{ $i }}, mountPath: {{ quote $path }}, readOnly: true}
+            {{- end }}
+            {{- end }}
       volumes:
         - name: pods
           hostPath: {path: {{ $pods }}, type: Directory}
@@ -108,3 +121,12 @@ spec:
           hostPath: {path: {{ $plugin }}, type: DirectoryOrCreate}
         - name: registry
           hostPath: {path: {{ $registry }}, type: Directory}
+        {{- if eq $nodeAccess "kubeconfig" }}
+        - name: node-kubeconfig
+          hostPath: {path: {{ quote .Values.nodeAccess.kubeconfig }}, type: File}
+        # Whole directories, because a rotation writes a new file.
+        {{- range $i, $path := $credentials }}
+        - name: node-credentials-{{ $i }}
+          hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- end }}

@@ -103,3 +103,10 @@ func (c *Claim) set(size int64) {
 	}
 	c.size = size
 }
+
+// Size returns how many bytes are claimed.
+func (c *Claim) Size() int64 {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	return c.size
+}

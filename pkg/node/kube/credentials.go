@@ -1,3 +1,5 @@
+//go:build linux
+
 package kube
 
 import (
@@ -85,4 +87,35 @@ func fileConfig(files []string, context string) (*rest.Config, error) {
 		return nil, errors.New("no cluster is selected: set current-context in the file, or give --context")
 	}
 	return config, err
+}
+
+// NodeConfig returns config with the credentials of kubelet's kubeconfig in
+// place of its own. The address stays the driver's: kubelet's is often on the
+// node's loopback. client-go rereads a certificate or token that is in a file.
+func NodeConfig(config *rest.Config, kubeconfig string) (*rest.Config, error) {
+	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}).Load()
+	if err != nil {
+		return nil, err
+	}
+	current := file.Contexts[file.CurrentContext]
+	if current == nil || file.AuthInfos[current.AuthInfo] == nil {
+		return nil, errors.New("it selects no user: give the file that kubelet's own --kubeconfig names")
+	}
+	user := file.AuthInfos[current.AuthInfo]
+	if user.Exec != nil || user.AuthProvider != nil {
+		return nil, errors.New("it runs a credential plugin, which the driver will not do: " +
+			"use --impersonate-node on Kubernetes 1.36 or later, or else --trusted-namespaces or grants")
+	}
+	if user.ClientCertificate == "" && user.ClientCertificateData == nil && user.Token == "" && user.TokenFile == "" {
+		return nil, errors.New("its user has no client certificate and no token: give the file that kubelet's own --kubeconfig names")
+	}
+	for _, path := range []string{user.ClientCertificate, user.ClientKey, user.TokenFile} {
+		if _, err := os.Stat(path); path != "" && err != nil {
+			return nil, fmt.Errorf("%w: make it visible to the driver, as the chart's nodeAccess.directories does", err)
+		}
+	}
+	node := anonymous(config)
+	node.CertFile, node.CertData, node.KeyFile, node.KeyData = user.ClientCertificate, user.ClientCertificateData, user.ClientKey, user.ClientKeyData
+	node.BearerToken, node.BearerTokenFile = user.Token, user.TokenFile
+	return node, nil
 }

@@ -1,6 +1,11 @@
+//go:build linux
+
 package kube
 
 import (
+	"errors"
+	"net/http"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/keymount/keymount/pkg/fault"
@@ -22,4 +27,15 @@ func ReasonOf(err error) fault.Reason {
 	default:
 		return fault.Unavailable
 	}
+}
+
+// Throttled reports whether a server that can be reached turned a request down
+// for now, as with a 429 or a 504. That may concern one identity alone.
+func Throttled(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
+		return false
+	}
+	code := status.Status().Code
+	return code == http.StatusTooManyRequests || code == http.StatusInternalServerError || code == http.StatusGatewayTimeout
 }

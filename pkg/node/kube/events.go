@@ -1,9 +1,13 @@
+//go:build linux
+
 package kube
 
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,26 +15,33 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/keymount/keymount/pkg/content/access"
 )
 
 const (
-	eventQueueLength = 2048
-	maxEventMessage  = 4096
-	eventAttempts    = 100
-	eventRetry       = 2 * time.Second
+	eventsPerNamespace = 512
+	maxEventMessage    = 4096
+	eventPatience      = 5 * time.Minute
+	eventRetry         = time.Second
 )
 
-// Events writes Events in the background, in order. It stands in for
-// client-go's recorder, which links the OpenAPI libraries into the daemon.
+// Events writes Events in the background. Each namespace has a queue of its
+// own, kept in order, so one that refuses them delays no other. It stands in
+// for client-go's recorder, which links the OpenAPI libraries into the daemon.
 type Events struct {
+	ctx    context.Context
 	client *Client
 	source corev1.EventSource
-	queue  chan *corev1.Event
+
+	mu sync.Mutex
+	// queues holds the namespaces that have a goroutine, with the Event that it is sending first.
+	queues map[string][]*corev1.Event
 }
 
-// NewEvents returns a recorder that sends nothing until Run is called.
-func NewEvents(client *Client, component, node string) *Events {
-	return &Events{client, corev1.EventSource{Component: component, Host: node}, make(chan *corev1.Event, eventQueueLength)}
+// NewEvents returns a recorder that sends until ctx ends.
+func NewEvents(ctx context.Context, client *Client, component, node string) *Events {
+	return &Events{ctx: ctx, client: client, source: corev1.EventSource{Component: component, Host: node}, queues: map[string][]*corev1.Event{}}
 }
 
 // Record queues an Event without blocking, and reports whether there was room.
@@ -38,10 +49,15 @@ func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message
 	if len(message) > maxEventMessage {
 		message = strings.ToValidUTF8(message[:maxEventMessage], "") + "..."
 	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	queue := e.queues[about.Namespace]
+	if len(queue) == eventsPerNamespace {
+		return false
+	}
 	now := metav1.Now()
-	select {
-	case e.queue <- &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: fmt.Sprintf("%s.%x", about.UID, now.UnixNano())},
+	e.queues[about.Namespace] = append(queue, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: fmt.Sprintf("%s.%x.%x", about.UID, now.UnixNano(), len(queue))},
 		InvolvedObject: about,
 		Type:           eventType,
 		Reason:         reason,
@@ -50,43 +66,55 @@ func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message
 		FirstTimestamp: now,
 		LastTimestamp:  now,
 		Count:          1,
-	}:
-		return true
-	default:
-		return false
+	})
+	if len(queue) == 0 {
+		go e.drain(e.queues[about.Namespace][0])
+	}
+	return true
+}
+
+// drain sends the first Event of a queue, and then the others.
+func (e *Events) drain(event *corev1.Event) {
+	for ; event != nil; event = e.next(event.Namespace) {
+		if err := e.send(event); err != nil && e.ctx.Err() == nil {
+			klog.ErrorS(err, "Could not write an Event", "pod", klog.KRef(event.Namespace, event.InvolvedObject.Name), "reason", event.Reason)
+		}
 	}
 }
 
-// Run sends Events until ctx ends.
-func (e *Events) Run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case event := <-e.queue:
-			if err := e.send(ctx, event); err != nil && ctx.Err() == nil {
-				klog.ErrorS(err, "Could not write an Event", "pod", klog.KRef(event.Namespace, event.InvolvedObject.Name), "reason", event.Reason)
-			}
-		}
+// next drops the Event that was sent, and returns the one after it.
+func (e *Events) next(namespace string) *corev1.Event {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	rest := slices.Delete(e.queues[namespace], 0, 1)
+	if len(rest) == 0 {
+		delete(e.queues, namespace)
+		return nil
 	}
+	e.queues[namespace] = rest
+	return rest[0]
 }
 
 // send waits out an outage, since that is what some Events are about.
-func (e *Events) send(ctx context.Context, event *corev1.Event) error {
-	for attempt := 1; ; attempt++ {
-		err := e.client.createEvent(ctx, event)
-		if err == nil || apierrors.IsAlreadyExists(err) {
-			return nil
+func (e *Events) send(event *corev1.Event) error {
+	for refusals := 0; ; {
+		err := e.client.Link.Admit()
+		if err == nil {
+			_, err = do(e.ctx, e.client.own.Post().MaxRetries(0).Namespace(event.Namespace).Resource("events").Body(event))
+			if err == nil || apierrors.IsAlreadyExists(err) {
+				return nil
+			}
+			outage := apierrors.ReasonForError(err) == metav1.StatusReasonUnknown || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)
+			if !outage && e.client.Ready(e.ctx, Caller{Reader: access.Driver}) == nil {
+				refusals++
+			}
 		}
-		// Any other answer, a webhook's 500 say, may be about this namespace
-		// alone, and the queue is everyone's.
-		outage := apierrors.ReasonForError(err) == metav1.StatusReasonUnknown || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)
-		if attempt == eventAttempts || !outage && attempt > 1 {
+		if refusals == 2 || time.Since(event.FirstTimestamp.Time) > eventPatience {
 			return err
 		}
 		select {
-		case <-ctx.Done():
-			return ctx.Err()
+		case <-e.ctx.Done():
+			return e.ctx.Err()
 		case <-time.After(wait.Jitter(eventRetry, 1)):
 		}
 	}

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package source keeps the objects that volumes are made of current, and
 // enforces the freshness rule:
 //
@@ -5,9 +7,10 @@
 //     and made as its identity, shows that it may read the object and which
 //     version is current.
 //   - A running pod gets a version only after an access check begun after that
-//     version arrived, because an open watch is never authorized again.
+//     version arrived, because an open watch is never authorized again. The
+//     node needs no such check: a pod's spec is its authority, and cannot change.
 //
-// There is one entry, with one watch, per identity and object.
+// There is one entry, with one Reflector, per identity and object.
 package source
 
 import (
@@ -17,18 +20,21 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/kube"
+	"github.com/keymount/keymount/pkg/node/shared"
 )
 
 // Identity is who objects are read as.
 type Identity struct {
 	// Namespace is the pod's, and pays for the memory.
 	Namespace string
-	// ServiceAccount is the pod's. It is empty for the driver's own account.
+	Reader    access.Reader
+	// ServiceAccount is set only if the Reader is the pod.
 	ServiceAccount string
-	Driver         bool
 }
 
 type key struct {
@@ -41,25 +47,17 @@ type Cache struct {
 	client  *kube.Client
 	budget  *budget.Budget
 	watches prometheus.Gauge
-	pacer   pacer
+
+	slots     shared.Map[string, slots]
+	throttles shared.Map[Identity, kube.Breaker]
 
 	mu      sync.Mutex
 	entries map[key]*entry
-	slots   map[string]*slots
 }
 
 // NewCache returns an empty cache.
 func NewCache(client *kube.Client, memory *budget.Budget, watches prometheus.Gauge) *Cache {
-	return &Cache{client: client, budget: memory, watches: watches, entries: map[key]*entry{}, slots: map[string]*slots{}}
-}
-
-// slotsFor counts one more entry of a namespace. The caller holds c.mu.
-func (c *Cache) slotsFor(namespace string) *slots {
-	if c.slots[namespace] == nil {
-		c.slots[namespace] = &slots{free: make(chan struct{}, backgroundRequests)}
-	}
-	c.slots[namespace].entries++
-	return c.slots[namespace]
+	return &Cache{client: client, budget: memory, watches: watches, entries: map[key]*entry{}}
 }
 
 // Subscriber is one volume's side of its subscriptions.
@@ -112,11 +110,7 @@ func (s *Subscription) Close() {
 	delete(e.subscriptions, s)
 	if len(e.subscriptions) == 0 {
 		delete(e.cache.entries, e.key)
-		if e.background.entries--; e.background.entries == 0 {
-			delete(e.cache.slots, e.identity.Namespace)
-		}
-		e.stop()
-		e.claim.Release()
+		e.close()
 	}
 }
 
@@ -129,8 +123,8 @@ func Confirm(ctx context.Context, subscriptions []*Subscription) []error {
 		answers[i] = make(chan error, 1)
 		s.entry.mu.Lock()
 		s.entry.waiters = append(s.entry.waiters, waiter{s, answers[i]})
+		s.entry.checkSoon()
 		s.entry.mu.Unlock()
-		s.entry.asked.raise()
 	}
 	var errs []error
 	for _, answer := range answers {
@@ -152,16 +146,16 @@ func (s *Subscription) Resume() {
 	e := s.entry
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !s.running || needsToken(e.checkErr) || needsToken(e.watchErr) {
-		e.asked.raise()
-		e.rewatch.raise()
+	if !s.running || fault.Has(e.checkErr, fault.Unauthorized) || fault.Has(e.watchErr, fault.Unauthorized) {
+		e.checkSoon()
+		e.feed.hurry()
 	}
 	s.running = true
 }
 
 // State is what a subscriber may use now.
 type State struct {
-	// Object is nil until the first version is cleared for this subscriber.
+	// Object is nil until the subscriber is given its first version.
 	Object *Object
 	// Err is why the last access check failed. Object is the last good version.
 	Err error
@@ -171,7 +165,13 @@ type State struct {
 
 // State returns the subscription's state.
 func (s *Subscription) State() State {
-	s.entry.mu.Lock()
-	defer s.entry.mu.Unlock()
-	return State{Object: s.object, Err: s.entry.checkErr, WatchErr: s.entry.watchErr}
+	e := s.entry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	state := State{Object: s.object, Err: e.checkErr, WatchErr: e.watchErr}
+	if e.identity.Reader == access.Node && fault.Has(state.Err, fault.Forbidden) {
+		// Nobody can revoke what a pod's spec names, so this must not clear its volume.
+		state.Err = fault.Errorf(fault.Unavailable, "%w", state.Err)
+	}
+	return state
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package source
 
 import (
@@ -7,115 +9,119 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/kube"
+	"github.com/keymount/keymount/pkg/node/shared"
 )
 
-// recheckEvery, with a tenth of jitter, keeps rechecks within a minute.
-const recheckEvery = 54 * time.Second
+const (
+	// recheckEvery, with a tenth of jitter, keeps rechecks within a minute.
+	recheckEvery = 54 * time.Second
+	// watchDelay keeps a new watch's requests out of the way of the publish that
+	// caused it. The Reflector's list makes up for the gap.
+	watchDelay = 5 * time.Millisecond
+)
 
-// checkLoop runs one check at a time. Whatever asks for one in the meantime
-// shares the next.
-func (e *entry) checkLoop(ctx context.Context) {
-	var (
-		retry    = retry{pacer: &e.cache.pacer}
-		err      error
-		watching bool
-	)
-	for e.awaitCheck(ctx, &retry, err) {
-		if err = e.check(ctx); err == nil && !watching && e.any(func(s *Subscription) bool { return !s.subscriber.Once }) {
-			watching = true
-			time.AfterFunc(watchDelay, func() { e.watchLoop(ctx) })
-		}
+// checkSoon starts a check. Whatever asks for one while another is under way
+// shares the next. The caller holds e.mu.
+func (e *entry) checkSoon() {
+	e.due = true
+	if !e.checking {
+		e.checking = true
+		go e.runChecks()
 	}
 }
 
-// awaitCheck returns when the next check is due, or false once ctx ends.
-func (e *entry) awaitCheck(ctx context.Context, retry *retry, last error) bool {
-	if last != nil {
-		proposed := e.proposed
-		if fault.ReasonOf(last) == fault.Unavailable {
-			proposed = nil
+// askForCheck is checkSoon for a caller without the lock.
+func (e *entry) askForCheck() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.checkSoon()
+}
+
+// checkAfter replaces the timed check, or with zero cancels it. The caller holds e.mu.
+func (e *entry) checkAfter(delay time.Duration) {
+	if e.timer != nil {
+		e.timer.Stop()
+	}
+	if e.timer = nil; delay > 0 && e.ctx.Err() == nil {
+		e.timer = time.AfterFunc(delay, e.askForCheck)
+	}
+}
+
+func (e *entry) runChecks() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for e.due && e.ctx.Err() == nil {
+		waiters, candidate := e.waiters, e.latest
+		e.waiters, e.due = nil, false
+		e.mu.Unlock()
+		err := e.check(waiters, candidate)
+		e.mu.Lock()
+
+		delay := e.retry.after(err)
+		if err == nil && e.identity.Reader != access.Node && e.any(func(s *Subscription) bool { return s.subscriber.Recheck }) {
+			delay = wait.Jitter(recheckEvery, 0.1)
 		}
-		return retry.wait(ctx, last, e.asked, proposed)
+		e.checkAfter(delay)
+		if err == nil && !e.watching && e.any(func(s *Subscription) bool { return !s.subscriber.Once }) {
+			e.watching = true
+			time.AfterFunc(watchDelay, func() { e.feed.run(e.ctx) })
+		}
 	}
-	retry.reset()
-	var recheck <-chan time.Time
-	if e.any(func(s *Subscription) bool { return s.subscriber.Recheck }) {
-		recheck = time.After(wait.Jitter(recheckEvery, 0.1))
-	}
-	select {
-	case <-ctx.Done():
-		return false
-	case <-e.asked:
-	case <-e.proposed:
-	case <-recheck:
-	}
-	return true
+	e.checking = false
 }
 
 // check asks the API server once, or twice if the cache is behind, on behalf of
 // everything that was waiting before it began.
-func (e *entry) check(ctx context.Context) error {
+func (e *entry) check(waiters []waiter, candidate *Object) error {
 	began := time.Now()
-	e.mu.Lock()
-	e.asked.clear()
-	e.proposed.clear()
-	waiters, candidate := e.waiters, e.latest
-	e.waiters = nil
-	e.mu.Unlock()
-
-	current, err := e.findCurrent(ctx, candidate, len(waiters) > 0, began)
-	if ctx.Err() != nil {
-		return ctx.Err()
+	current, err := e.findCurrent(candidate, len(waiters) > 0, began)
+	if err == nil && (current == candidate || !current.exists() || e.identity.Reader == access.Node) {
+		e.handOut(current, began)
 	}
-	if err == nil && current != nil && (current == candidate || !current.exists()) {
-		e.release(current, began)
-	}
-	// After the release, so that no volume is fresh on the version from before an outage.
+	// After the hand-out, so that no volume is fresh on the version from before an outage.
 	if e.setErr(&e.checkErr, err) && err == nil {
-		e.rewatch.raise()
+		e.feed.hurry()
 	}
 	for _, w := range waiters {
 		w.answer <- e.admit(w.subscription, current, err)
 	}
-	if err == nil && current != nil && e.any(func(s *Subscription) bool { return s.running && s.object != current }) {
-		// It arrived during this check, so running pods need another.
-		e.proposed.raise()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err == nil && e.any(func(s *Subscription) bool { return s.running && s.object != e.latest }) {
+		e.due = true // It arrived during this check, so running pods need another.
 	}
 	return err
 }
 
-// findCurrent returns the version that the API server says is current. That is
-// nil if no new pod needs it and the watch has delivered a later one anyway.
-func (e *entry) findCurrent(ctx context.Context, candidate *Object, needed bool, began time.Time) (*Object, error) {
+// findCurrent returns the version that the API server says is current, or the
+// candidate if no new pod waits and the watch has delivered a later one anyway.
+func (e *entry) findCurrent(candidate *Object, urgent bool, began time.Time) (*Object, error) {
 	if !candidate.exists() {
-		if !needed {
-			defer e.background.take(ctx)()
-		}
-		return e.fetch(ctx)
+		return e.fetch(urgent)
 	}
-	head, err := e.read(ctx, e.cache.client.GetMetadata)
+	head, err := e.read(e.cache.client.GetMetadata, e.slots.reads, urgent)
 	switch {
 	case err != nil:
 		return nil, err
 	case head.Version == candidate.Version:
 		return candidate, nil
 	case !head.exists():
-		return e.adopt(head, candidate), nil
+		return e.accept(head, candidate), nil
 	case head.uid == candidate.uid && older(candidate.Version, head.Version):
-		// Superseded, but cleared: holding it back would let rapid updates starve readers.
-		e.release(candidate, began)
+		// Superseded, but checked: holding it back would let rapid updates starve readers.
+		e.handOut(candidate, began)
+		if latest := e.newest(); !urgent && older(head.Version, latest.Version) {
+			return candidate, nil
+		}
 	}
-	switch latest := e.newest(); {
-	case latest.Version == head.Version:
+	if latest := e.newest(); latest.Version == head.Version {
 		return latest, nil
-	case !needed && latest != candidate && older(head.Version, latest.Version):
-		return nil, nil // The check that the watch asked for comes next.
-	default:
-		return e.fetch(ctx)
 	}
+	return e.fetch(urgent)
 }
 
 func (e *entry) newest() *Object {
@@ -125,19 +131,22 @@ func (e *entry) newest() *Object {
 }
 
 // fetch reads the whole object.
-func (e *entry) fetch(ctx context.Context) (*Object, error) {
-	before := e.newest()
-	object, err := e.read(ctx, e.cache.client.Get)
+func (e *entry) fetch(urgent bool) (*Object, error) {
+	before, slot := e.newest(), e.slots.background
+	if urgent {
+		slot = e.slots.reads
+	}
+	object, err := e.read(e.cache.client.Get, slot, urgent)
 	if err != nil {
 		return nil, err
 	}
-	return e.adopt(object, before), nil
+	return e.accept(object, before), nil
 }
 
-// adopt makes the answer of a read the latest version, unless the watch brought
+// accept makes the answer of a read the latest version, unless the watch brought
 // a later one meanwhile. Otherwise the read wins even with a lower version, as
 // after a restore of etcd. It returns the one copy to keep of that version.
-func (e *entry) adopt(object, before *Object) *Object {
+func (e *entry) accept(object, before *Object) *Object {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
@@ -145,38 +154,50 @@ func (e *entry) adopt(object, before *Object) *Object {
 		return e.latest
 	case e.latest == before || older(e.latest.Version, object.Version):
 		e.latest = object
+	default:
+		e.due = e.due || !object.exists() // Absence has no version to order by.
 	}
 	return object
 }
 
+type getter func(context.Context, kube.Caller, spec.Ref) (runtime.Object, error)
+
 // read makes one GET. An object that does not exist is no error.
-func (e *entry) read(ctx context.Context, get func(context.Context, kube.Caller, spec.Ref) (runtime.Object, error)) (*Object, error) {
+func (e *entry) read(get getter, slot shared.Semaphore, urgent bool) (object *Object, err error) {
 	// Even an absent object costs an entry and a watch.
 	if err := e.reserve(demand{}, false); err != nil {
 		return nil, err
 	}
-	m := meter{entry: e}
-	var obj runtime.Object
-	err := e.asIdentity(func(as kube.Caller) (err error) {
-		obj, err = get(kube.WithMeter(ctx, m.count), as, e.ref)
-		return err
+	err = e.request("get", slot, urgent, func(as kube.Caller) error {
+		m := meter{entry: e}
+		obj, err := get(kube.WithMeter(e.ctx, m.count), as, e.ref)
+		if err == nil {
+			object, err = m.keep(obj)
+		} else if kube.ReasonOf(err) == fault.Missing {
+			object, err = &Object{}, nil
+		}
+		return m.explain(err)
 	})
-	object := &Object{}
-	if err == nil {
-		object, err = m.keep(obj)
-	} else if kube.ReasonOf(err) == fault.Missing {
-		err = nil
-	}
-	return object, e.outcome("get", m.explain(err))
+	return object, err
 }
 
-// release hands a version to the running pods.
-func (e *entry) release(object *Object, since time.Time) {
+// handOut gives a checked version to the running pods.
+func (e *entry) handOut(object *Object, since time.Time) {
 	e.notify(since, func(s *Subscription) bool {
-		changed := s.object != object
-		s.object = object
-		return changed
+		previous := s.object
+		s.object = e.orLater(object)
+		return s.object != previous
 	})
+}
+
+// orLater returns the version to hand out for a checked one. The node's pods get
+// what the watch brings unchecked, so a check must not take them back. The
+// caller holds e.mu.
+func (e *entry) orLater(checked *Object) *Object {
+	if e.identity.Reader == access.Node {
+		return e.latest
+	}
+	return checked
 }
 
 // admit hands a check's outcome to a new pod.
@@ -185,11 +206,11 @@ func (e *entry) admit(s *Subscription, current *Object, err error) error {
 		return err
 	}
 	// A sibling's token may have made the request, but the pod needs its own.
-	if !e.identity.Driver && s.subscriber.Token.usable(time.Now()) == nil {
+	if e.identity.Reader == access.Pod && s.subscriber.Token.usable() == nil {
 		return e.noToken()
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s.running, s.object = true, current
+	s.running, s.object = true, e.orLater(current)
 	return nil
 }

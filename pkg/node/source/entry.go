@@ -1,39 +1,55 @@
+//go:build linux
+
 package source
 
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/kube"
 )
 
-// entry is one object as one identity sees it. Its watch loop only proposes
-// versions; its check loop alone hands them to subscribers, one check at a
-// time, which is why files never go backwards.
+// entry is one object as one identity sees it. Its Reflector only proposes
+// versions, and checks run one at a time, which is why files never go backwards.
 type entry struct {
 	key
 	cache *Cache
 	claim *budget.Claim
-	stop  context.CancelFunc
-	// background is shared by the entries of a namespace.
-	background *slots
+	// ctx ends with the last subscription.
+	ctx   context.Context
+	close func()
+	// slots are the namespace's, and throttle is the identity's.
+	slots    *slots
+	throttle *kube.Breaker
+	// refused is whether the last request got a 403 from a server that was ready.
+	refused atomic.Bool
+	feed    *feed
+	// watched is whether the feed has ever opened a watch.
+	watched bool
+	// streamed counts the bytes of the watch event that is arriving.
+	streamed meter
 
-	// asked starts a check even during an outage; proposed does not.
-	asked, proposed signal
-	rewatch         signal
+	// Only the goroutine of the checks uses these.
+	retry    backoff
+	watching bool
 
 	mu            sync.Mutex
 	subscriptions map[*Subscription]struct{}
 	waiters       []waiter
-	// latest is the newest version seen. Subscribers may not be cleared for it.
+	// checking is whether the goroutine of the checks runs, and due whether it has another to make.
+	checking, due bool
+	timer         *time.Timer
+	// latest is the newest version seen. Subscribers may not have been given it.
 	latest             *Object
 	checkErr, watchErr error
 	// held covers the largest version that was kept, and wanted also what is arriving.
 	held, wanted demand
-	// lastOutage is when the API server last failed this entry.
-	lastOutage time.Time
+	// heldBytes is the claim that goes with held.
+	heldBytes int64
 }
 
 // waiter is a new pod's Confirm.
@@ -42,38 +58,27 @@ type waiter struct {
 	answer       chan<- error
 }
 
-// signal wakes a loop. Any number raised while it is busy count as one.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) clear() {
-	select {
-	case <-s:
-	default:
-	}
-}
-
 func newEntry(c *Cache, k key) *entry {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.Background())
+	slots, dropSlots := c.slots.Get(k.identity.Namespace, newSlots)
+	throttle, dropThrottle := c.throttles.Get(k.identity, newThrottle)
 	e := &entry{
-		key: k, cache: c, claim: c.budget.Claim(k.identity.Namespace), stop: stop, background: c.slotsFor(k.identity.Namespace),
-		asked: make(signal, 1), proposed: make(signal, 1), rewatch: make(signal, 1),
+		key: k, cache: c, claim: c.budget.Claim(k.identity.Namespace), ctx: ctx, slots: slots, throttle: throttle,
 		subscriptions: map[*Subscription]struct{}{},
 	}
-	go e.checkLoop(ctx)
+	e.feed, e.streamed.entry = newFeed(e), e
+	e.close = func() {
+		cancel()
+		e.checkAfter(0)
+		dropSlots()
+		dropThrottle()
+		e.claim.Release()
+	}
 	return e
 }
 
-// any reports whether some subscription satisfies test.
+// any reports whether some subscription satisfies test. The caller holds e.mu.
 func (e *entry) any(test func(*Subscription) bool) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
 	for s := range e.subscriptions {
 		if test(s) {
 			return true
@@ -86,13 +91,17 @@ func (e *entry) any(test func(*Subscription) bool) bool {
 // reason changed, in which case it tells the subscribers.
 func (e *entry) setErr(field *error, err error) bool {
 	e.mu.Lock()
-	changed := (*field == nil) != (err == nil) || fault.ReasonOf(*field) != fault.ReasonOf(err)
+	changed := !sameReason(*field, err)
 	*field = err
 	e.mu.Unlock()
 	if changed {
 		e.notify(time.Now(), func(*Subscription) bool { return true })
 	}
 	return changed
+}
+
+func sameReason(a, b error) bool {
+	return (a == nil) == (b == nil) && fault.ReasonOf(a) == fault.ReasonOf(b)
 }
 
 // notify calls Notify for each running subscription that pick, called under the

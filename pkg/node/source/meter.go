@@ -1,15 +1,20 @@
+//go:build linux
+
 package source
 
 import (
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-// entryBytes is about what an entry's goroutines and open stream cost.
-const entryBytes = 64 << 10
+const (
+	// entryBytes is about what an entry's goroutines and open stream cost.
+	entryBytes = 56 << 10
+	// spareBytes is claimed ahead, because the same object takes a few more bytes
+	// in a list or an event, or with a longer version.
+	spareBytes = 8 << 10
+)
 
 // demand is the size of a response and of the object in it.
 type demand struct{ wire, object int64 }
@@ -23,15 +28,15 @@ func (e *entry) reserve(d demand, keep bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	d = demand{max(d.wire, e.wanted.wire), max(d.object, e.wanted.object)}
-	if err := e.claim.Grow(d.bytes()); err != nil {
-		if e.wanted != e.held {
+	if d.bytes() > e.claim.Size() {
+		if err := e.claim.Grow(d.bytes() + spareBytes); err != nil {
 			e.wanted = e.held
-			e.claim.Set(e.held.bytes())
+			e.claim.Set(e.heldBytes)
+			return fault.Errorf(fault.Limit, "cannot hold %s: %w", e.ref, err)
 		}
-		return fault.Errorf(fault.Limit, "cannot hold %s: %w", e.ref, err)
 	}
-	if e.wanted = d; keep {
-		e.held = d
+	if e.wanted = d; keep || e.heldBytes == 0 {
+		e.held, e.heldBytes = d, e.claim.Size()
 	}
 	return nil
 }
@@ -52,10 +57,10 @@ func (m *meter) count(bytes int) error {
 	return err
 }
 
-// keep trims a decoded object and claims the memory to hold it.
-func (m *meter) keep(obj runtime.Object) (*Object, error) {
+// keep takes the data of a decoded object, and claims the memory to hold it.
+func (m *meter) keep(obj any) (*Object, error) {
 	m.bytes.Store(0)
-	object, err := trim(obj)
+	object, err := newObject(obj)
 	if err != nil {
 		return nil, err
 	}

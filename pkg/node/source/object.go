@@ -1,3 +1,5 @@
+//go:build linux
+
 package source
 
 import (
@@ -5,9 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/keymount/keymount/pkg/content/render"
 )
 
 // Object is one version of a Secret or ConfigMap. It is immutable, so pointers
@@ -15,8 +18,13 @@ import (
 type Object struct {
 	Data    map[string][]byte
 	Version string
-	uid     types.UID
+	// TLS is whether it is a Secret of the type kubernetes.io/tls.
+	TLS bool
+	uid types.UID
 }
+
+// Same reports whether two copies are of one version of an object.
+func (o *Object) Same(other *Object) bool { return o.Version == other.Version && o.uid == other.uid }
 
 func (o *Object) exists() bool { return o != nil && o.Version != "" }
 
@@ -31,19 +39,20 @@ func (o *Object) size() int64 {
 	return total
 }
 
-// trim keeps only what volumes use. Annotations alone can hold a second copy
-// of the data.
-func trim(obj runtime.Object) (*Object, error) {
+func newObject(obj any) (*Object, error) {
 	var (
 		meta *metav1.ObjectMeta
 		data map[string][]byte
 		text map[string]string
+		tls  bool
 	)
 	switch o := obj.(type) {
 	case *corev1.Secret:
-		meta, data = &o.ObjectMeta, o.Data
+		meta, data, tls = &o.ObjectMeta, o.Data, o.Type == corev1.SecretTypeTLS
 	case *corev1.ConfigMap:
 		meta, data, text = &o.ObjectMeta, o.BinaryData, o.Data
+	case *corev1.Service:
+		meta, data = &o.ObjectMeta, render.ServiceData(o)
 	case *metav1.PartialObjectMetadata:
 		return &Object{Version: o.ResourceVersion, uid: o.UID}, nil
 	default:
@@ -55,7 +64,7 @@ func trim(obj runtime.Object) (*Object, error) {
 	for key, value := range text {
 		data[key] = []byte(value)
 	}
-	return &Object{Data: data, Version: meta.ResourceVersion, uid: meta.UID}, nil
+	return &Object{Data: data, Version: meta.ResourceVersion, TLS: tls, uid: meta.UID}, nil
 }
 
 // older reports whether version a is known to precede b.

@@ -1,31 +1,26 @@
+//go:build linux
+
 package source
 
 import (
 	"context"
 	"maps"
-	"math"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
 
-	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/kube"
+	"github.com/keymount/keymount/pkg/node/shared"
 )
 
-// Pod is a pod trimmed to what volumes use. The pointer changes only when that
-// does, so a change of status is no change. The zero value is no pod.
-type Pod struct {
-	*corev1.Pod
-	version string
-}
+// maxCachedPod is the largest pod that is cached. Kubelet bounds the number of
+// pods but not their size, so a larger one is read when it is needed.
+const maxCachedPod = 32 << 10
 
 // PodRef is what kubelet says about a volume's pod.
 type PodRef struct {
@@ -34,126 +29,105 @@ type PodRef struct {
 	ServiceAccount  string
 }
 
-// Pods holds the pods of this node.
+// Pods watches the pods of this node, and caches those that use the driver.
 type Pods struct {
-	client *kube.Client
-	budget *budget.Budget
-	node   string
+	client       *kube.Client
+	budget       *budget.Budget
+	node, driver string
+	throttle     *kube.Breaker
+	// reads bounds the whole pods that one namespace has in memory at once.
+	reads shared.Map[string, shared.Semaphore]
 
-	mu        sync.Mutex
-	byUID     map[types.UID]cachedPod
-	followers map[types.UID]map[*Subscriber]struct{}
+	mu sync.Mutex
+	// encoded holds each cached pod in protobuf, which takes a fifth of the memory.
+	encoded   map[types.UID][]byte
+	followers map[types.UID]map[*Follower]struct{}
 	listed    bool
 	watchErr  error
 }
 
-type cachedPod struct {
-	Pod
-	claim *budget.Claim
-}
-
 // NewPods returns a cache that is empty until Run fills it.
-func NewPods(client *kube.Client, memory *budget.Budget, node string) *Pods {
-	return &Pods{client: client, budget: memory, node: node, byUID: map[types.UID]cachedPod{}, followers: map[types.UID]map[*Subscriber]struct{}{}}
+func NewPods(client *kube.Client, memory *budget.Budget, node, driver string) *Pods {
+	return &Pods{
+		client: client, budget: memory, node: node, driver: driver, throttle: newThrottle(),
+		encoded: map[types.UID][]byte{}, followers: map[types.UID]map[*Follower]struct{}{},
+	}
 }
 
 // Run keeps the cache current until ctx ends.
-func (p *Pods) Run(ctx context.Context) {
-	cache.NewReflectorWithOptions(p.client.PodsOn(p.node, p.watchOpened), &corev1.Pod{}, podStore{p}, cache.ReflectorOptions{
-		Name:    "pods",
-		Backoff: &wait.Backoff{Duration: outageRetry / 2, Factor: 2, Cap: 2 * outageRetry, Steps: math.MaxInt32, Jitter: 1},
-	}).RunWithContext(ctx)
+func (p *Pods) Run(ctx context.Context) { newFeed(podStore{p}).run(ctx) }
+
+// Verify calls use with the pod, if it exists on this node exactly as described.
+// The pod can be very large, so use should keep little of it.
+func (p *Pods) Verify(ctx context.Context, ref PodRef, use func(*corev1.Pod) error) error {
+	if pod := p.cached(ref.UID); pod != nil {
+		return p.verify(pod, ref, use)
+	}
+	return p.read(ctx, ref, true, use)
 }
 
-// Verify returns the pod, if it exists on this node exactly as described.
-func (p *Pods) Verify(ctx context.Context, ref PodRef) (Pod, error) {
-	pod := p.Latest(ref.UID, Pod{})
-	if pod.Pod == nil {
-		obj, err := p.client.GetPod(ctx, ref.Namespace, ref.Name)
-		if err != nil && kube.ReasonOf(err) != fault.Missing {
-			return Pod{}, fault.Errorf(fault.Unavailable, "the driver cannot read pod \"%s/%s\" from the API server: %w", ref.Namespace, ref.Name, err)
-		}
-		if read, ok := obj.(*corev1.Pod); ok {
-			pod = Pod{render.TrimPod(read), read.ResourceVersion}
-		}
+func (p *Pods) cached(uid types.UID) *corev1.Pod {
+	p.mu.Lock()
+	encoded := p.encoded[uid]
+	p.mu.Unlock()
+	pod := &corev1.Pod{}
+	if encoded == nil || pod.Unmarshal(encoded) != nil {
+		return nil
 	}
-	if pod.Pod == nil || pod.Spec.NodeName != p.node ||
-		(PodRef{pod.Namespace, pod.Name, pod.UID, pod.Spec.ServiceAccountName}) != ref {
-		return Pod{}, fault.Errorf(fault.UnknownPod, "node %q has no pod \"%s/%s\" with UID %q and ServiceAccount %q: "+
+	return pod
+}
+
+// read is Verify without the cache.
+func (p *Pods) read(ctx context.Context, ref PodRef, urgent bool, use func(*corev1.Pod) error) error {
+	slot, drop := p.reads.Get(ref.Namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, 2)) })
+	defer drop()
+	return slot.With(ctx, func() error {
+		var pod *corev1.Pod
+		err := paced(p.client, p.throttle, urgent, func() (err error) {
+			pod, err = p.client.GetPod(ctx, ref.Namespace, ref.Name)
+			return err
+		})
+		if err != nil && kube.ReasonOf(err) != fault.Missing {
+			return fault.Errorf(fault.Unavailable, "the driver cannot read pod \"%s/%s\" from the API server: %w", ref.Namespace, ref.Name, err)
+		}
+		return p.verify(pod, ref, use)
+	})
+}
+
+func (p *Pods) verify(pod *corev1.Pod, ref PodRef, use func(*corev1.Pod) error) error {
+	if pod == nil || pod.Spec.NodeName != p.node || (PodRef{pod.Namespace, pod.Name, pod.UID, pod.Spec.ServiceAccountName}) != ref {
+		return fault.Errorf(fault.UnknownPod, "node %q has no pod \"%s/%s\" with UID %q and ServiceAccount %q: "+
 			"check the driver's --node-name; static pods are not supported", p.node, ref.Namespace, ref.Name, ref.UID, ref.ServiceAccount)
 	}
-	return pod, nil
+	return use(pod)
 }
 
-// Health reports whether the cache has been filled, and why it is not current.
-func (p *Pods) Health() (listed bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.listed, p.watchErr
-}
-
-func (p *Pods) watchOpened(err error) {
-	if err != nil {
-		err = fault.Errorf(fault.Unavailable, "the driver cannot watch pods: %w", err)
+// offer takes in a version of a pod, from a list or else from the watch.
+func (p *Pods) offer(pod *corev1.Pod, listed bool) {
+	var encoded []byte
+	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == p.driver }) && pod.Size() <= maxCachedPod {
+		encoded, _ = pod.Marshal() // Without it, the pod is read when it is needed.
 	}
 	p.mu.Lock()
-	changed := (err == nil) != (p.watchErr == nil)
-	p.watchErr = err
+	if p.encoded[pod.UID] = encoded; encoded == nil {
+		delete(p.encoded, pod.UID)
+	}
+	followers := slices.Collect(maps.Keys(p.followers[pod.UID]))
 	p.mu.Unlock()
-	if changed {
-		p.notifyAll()
+	for _, f := range followers {
+		f.offer(pod, listed)
 	}
 }
 
-// Latest returns the newer of held and the cached pod.
-func (p *Pods) Latest(uid types.UID, held Pod) Pod {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if cached, ok := p.byUID[uid]; ok && !older(cached.version, held.version) {
-		return cached.sharing(held)
-	}
-	return held
-}
-
-// sharing returns p with other's pointer, if they differ only in version.
-func (p Pod) sharing(other Pod) Pod {
-	if reflect.DeepEqual(p.Pod, other.Pod) {
-		p.Pod = other.Pod
-	}
-	return p
-}
-
-// Follow notifies the subscriber of changes to a pod until stop is called.
-func (p *Pods) Follow(uid types.UID, subscriber *Subscriber) (stop func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.followers[uid] == nil {
-		p.followers[uid] = map[*Subscriber]struct{}{}
-	}
-	p.followers[uid][subscriber] = struct{}{}
-	return func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if delete(p.followers[uid], subscriber); len(p.followers[uid]) == 0 {
-			delete(p.followers, uid)
-		}
-	}
-}
-
-func (p *Pods) notify(uid types.UID) {
-	p.mu.Lock()
-	followers := slices.Collect(maps.Keys(p.followers[uid]))
-	p.mu.Unlock()
-	for _, follower := range followers {
-		follower.Notify(time.Now())
-	}
-}
-
+// notifyAll tells every follower that the health of the cache has changed.
 func (p *Pods) notifyAll() {
+	var all []*Follower
 	p.mu.Lock()
-	followed := slices.Collect(maps.Keys(p.followers))
+	for _, followers := range p.followers {
+		all = slices.AppendSeq(all, maps.Keys(followers))
+	}
 	p.mu.Unlock()
-	for _, uid := range followed {
-		p.notify(uid)
+	for _, f := range all {
+		f.notify(time.Now())
 	}
 }

@@ -1,90 +1,94 @@
+//go:build linux
+
 package source
 
 import (
-	"fmt"
+	"context"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/keymount/keymount/pkg/content/render"
+	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/node/kube"
 )
 
-// freePodBytes is what a cached pod may take before its namespace is charged.
-// Kubelet bounds the number of pods, but not their size.
-const freePodBytes = 32 << 10
-
-// podStore is the Reflector's side of Pods.
+// podStore is the feed's side of Pods.
 type podStore struct{ *Pods }
+
+// list takes in each pod as it arrives, and leaves the Reflector none to gather.
+func (s podStore) list(ctx context.Context) (runtime.Object, error) {
+	list, present := &corev1.PodList{}, map[types.UID]bool{}
+	err := paced(s.client, s.throttle, false, func() (err error) {
+		list.ResourceVersion, err = s.client.ListPods(ctx, s.node, func(pod *corev1.Pod) {
+			present[pod.UID] = true
+			s.offer(pod, true)
+		})
+		return err
+	})
+	if err != nil {
+		return nil, podsError(err)
+	}
+	s.mu.Lock()
+	maps.DeleteFunc(s.encoded, func(uid types.UID, _ []byte) bool { return !present[uid] })
+	s.listed = true
+	s.mu.Unlock()
+	// Recovered volumes whose pods are gone have been waiting for this.
+	s.notifyAll()
+	return list, nil
+}
+
+func (s podStore) watch(ctx context.Context, options metav1.ListOptions) (w watch.Interface, err error) {
+	err = paced(s.client, s.throttle, false, func() (err error) {
+		w, err = s.client.WatchPods(ctx, s.node, options)
+		return err
+	})
+	return w, podsError(err)
+}
+
+// podsError makes a refusal, unlike an outage, wait longer each time.
+func podsError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fault.Errorf(kube.ReasonOf(err), "the driver cannot watch pods: %w", err)
+}
+
+func (s podStore) watchFailed(err error) {
+	if err != nil {
+		// The driver's own rights are no pod's grant, so this clears no volume.
+		err = fault.Errorf(fault.Unavailable, "%w", err)
+	}
+	s.mu.Lock()
+	changed := !sameReason(s.watchErr, err)
+	s.watchErr = err
+	s.mu.Unlock()
+	if changed {
+		s.notifyAll()
+	}
+}
 
 func (s podStore) Add(obj any) error { return s.Update(obj) }
 
 func (s podStore) Update(obj any) error {
-	full, ok := obj.(*corev1.Pod)
-	if !ok {
-		return fmt.Errorf("expected a pod, got a %T", obj)
-	}
-	if s.put(Pod{render.TrimPod(full), full.ResourceVersion}) {
-		s.notify(full.UID)
+	if pod, ok := obj.(*corev1.Pod); ok {
+		s.offer(pod, false)
 	}
 	return nil
-}
-
-// put caches a pod, and reports whether it changed. One that does not fit in
-// the budget is left for Verify to read, unless a volume follows it.
-func (s podStore) put(pod Pod) (changed bool) {
-	size := max(int64(pod.Size()+(len(pod.Labels)+len(pod.Annotations))*keyBytes-freePodBytes), 0)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	held, ok := s.byUID[pod.UID]
-	if !ok {
-		held.claim = s.budget.Claim(pod.Namespace)
-	}
-	if held.claim.Grow(size) != nil && s.followers[pod.UID] == nil {
-		s.drop(pod.UID)
-		return false
-	}
-	held.claim.Set(size)
-	pod = pod.sharing(held.Pod)
-	s.byUID[pod.UID] = cachedPod{pod, held.claim}
-	return pod.Pod != held.Pod.Pod
-}
-
-// drop needs s.mu.
-func (s podStore) drop(uid types.UID) {
-	if held, ok := s.byUID[uid]; ok {
-		held.claim.Release()
-		delete(s.byUID, uid)
-	}
 }
 
 func (s podStore) Delete(obj any) error {
 	if pod, ok := obj.(*corev1.Pod); ok {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.drop(pod.UID)
+		delete(s.encoded, pod.UID)
 	}
 	return nil
 }
 
-func (s podStore) Replace(objs []any, _ string) error {
-	present := make(map[types.UID]bool, len(objs))
-	for _, obj := range objs {
-		if err := s.Update(obj); err != nil {
-			return err
-		}
-		present[obj.(*corev1.Pod).UID] = true // Update checked the type.
-	}
-	s.mu.Lock()
-	s.listed = true
-	for uid := range s.byUID {
-		if !present[uid] {
-			s.drop(uid)
-		}
-	}
-	s.mu.Unlock()
-	// Recovered volumes whose pods are gone have been waiting for this.
-	s.notifyAll()
-	return nil
-}
+func (podStore) Replace([]any, string) error { return nil }
 
 func (podStore) Resync() error { return nil }

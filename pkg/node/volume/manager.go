@@ -2,8 +2,8 @@
 
 // Package volume runs a volume's life: publish, update, recovery and unpublish.
 //
-// Each target path has one lock, held for the whole of any of those. Nothing
-// else is ever held across I/O, so no volume can delay another.
+// Each target path has one lock, held for the whole of any of those. Volumes of
+// one namespace take turns to work, and those of another never wait for them.
 package volume
 
 import (
@@ -13,20 +13,21 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 )
 
 // Config is what a Manager works with.
 type Config struct {
-	Node string
-	// TrustedNamespaces are those whose own objects the driver's account reads.
-	TrustedNamespaces []string
+	Node   string
+	Access access.Rules
 
 	Mounter *tmpfs.Mounter
 	Records *record.Store
@@ -41,13 +42,15 @@ type Config struct {
 type Manager struct {
 	Config
 
-	targets shared[string, targetLock]
-	tenants shared[string, tenant]
-	recipes shared[recipeKey, recipe]
+	// targets holds each target's lock, which can be waited for with a context.
+	targets   shared.Map[string, shared.Semaphore]
+	tenants   shared.Map[string, tenant]
+	recipes   shared.Map[recipeKey, recipe]
+	renderers shared.Map[rendererKey, renderer]
 
 	mu      sync.Mutex
 	volumes map[string]*volume
-	// untracked are mounted targets that no sound record describes.
+	// untracked are mounted targets that no intact record describes.
 	untracked map[string]bool
 }
 
@@ -56,18 +59,15 @@ func NewManager(config Config) *Manager {
 	return &Manager{Config: config, volumes: map[string]*volume{}, untracked: map[string]bool{}}
 }
 
-// targetLock is a mutex that can be waited for with a context.
-type targetLock struct{ semaphore }
-
 func (m *Manager) lock(ctx context.Context, target string) (unlock func(), err error) {
-	lock, release := m.targets.get(target, func() *targetLock { return &targetLock{make(semaphore, 1)} })
-	if err := lock.acquire(ctx); err != nil {
-		release()
+	lock, drop := m.targets.Get(target, func() *shared.Semaphore { return new(make(shared.Semaphore, 1)) })
+	if err := lock.Enter(ctx); err != nil {
+		drop()
 		return nil, err
 	}
 	return func() {
-		lock.release()
-		release()
+		lock.Leave()
+		drop()
 	}, nil
 }
 

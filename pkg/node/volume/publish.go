@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/fault"
@@ -57,7 +58,7 @@ func (m *Manager) Publish(ctx context.Context, req Request) error {
 	if mount == nil {
 		return m.publishFirst(ctx, req)
 	}
-	if err := m.adopt(ctx, req, mount); err != nil {
+	if err := m.adoptFromRequest(ctx, req, mount); err != nil {
 		m.Metrics.CountError("adopt", err)
 		klog.ErrorS(err, "A mounted volume keeps its files but gets no updates", "target", req.Target)
 	}
@@ -101,23 +102,26 @@ func (m *Manager) start(ctx context.Context, req Request) (_ *volume, err error)
 	if err := v.recipe.claim.Grow(v.recipe.size()); err != nil {
 		return nil, err
 	}
-	err = v.tenant.publishes.with(ctx, func() error {
+	err = v.tenant.publishes.With(ctx, func() error {
 		_, err := v.recipe.parse()
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	pod, err := m.Pods.Verify(ctx, req.Pod)
+	err = m.Pods.Verify(ctx, req.Pod, func(pod *corev1.Pod) error {
+		return v.tenant.publishes.With(ctx, func() error {
+			return fault.Guard(func() error { return v.bind(pod) })
+		})
+	})
 	if err != nil {
 		return nil, err
 	}
-	v.pod = pod
-	if err := v.bind(pod.Pod); err != nil {
-		return nil, err
-	}
 	v.deliveredAt = time.Now()
-	return v, v.prepare()
+	if err := fault.Guard(v.prepare); err != nil || v.pod == nil {
+		return v, err
+	}
+	return v, v.pod.Load(ctx)
 }
 
 func (m *Manager) publishFirst(ctx context.Context, req Request) error {
@@ -146,7 +150,7 @@ func (v *volume) awaitFirstWrite(ctx context.Context, deadline time.Time) error 
 	for delay := 50 * time.Millisecond; ; delay = min(2*delay, 400*time.Millisecond) {
 		err := errors.Join(source.Confirm(ctx, v.subscriptions)...)
 		if err == nil {
-			err = v.tenant.publishes.with(ctx, v.writeFirst)
+			err = v.tenant.publishes.With(ctx, v.writeFirst)
 		}
 		reason, left := fault.ReasonOf(err), time.Until(deadline)
 		if reason != fault.Missing && reason != fault.Forbidden || left <= 0 || len(v.subscriptions) == 0 {

@@ -6,15 +6,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/content/spec"
-	"github.com/keymount/keymount/pkg/content/tree"
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
-	"github.com/keymount/keymount/pkg/node/source"
 )
 
 // parsedBytesPerByte is how much larger than its text a spec can be, while it is
@@ -22,14 +19,11 @@ import (
 const parsedBytesPerByte = 96
 
 // recipe is what the volumes of one namespace with equal attributes share, as
-// the replicas of a workload do: one parse, and one render for each change.
+// the replicas of a workload do: one parse.
 type recipe struct {
 	attributes map[string]string
 	claim      *budget.Claim
 	parse      func() (*spec.Spec, error)
-
-	mu   sync.Mutex
-	last sharedRender
 }
 
 type recipeKey struct {
@@ -37,28 +31,28 @@ type recipeKey struct {
 	attributes [sha256.Size]byte
 }
 
-type sharedRender struct {
-	binding render.Binding
-	objects []*source.Object
-	running bool
-	tree    *tree.Tree
-}
-
-func (m *Manager) recipeFor(namespace string, attributes map[string]string) (r *recipe, release func()) {
+func (m *Manager) recipeFor(namespace string, attributes map[string]string) (r *recipe, drop func()) {
 	hash := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		_, _ = fmt.Fprintf(hash, "%d %d %s%s", len(name), len(attributes[name]), name, attributes[name])
 	}
-	return m.recipes.get(recipeKey{namespace, [sha256.Size]byte(hash.Sum(nil))}, func() *recipe {
+	return m.recipes.Get(recipeKey{namespace, [sha256.Size]byte(hash.Sum(nil))}, func() *recipe {
 		return &recipe{
 			attributes: attributes,
 			claim:      m.Budget.Claim(namespace),
-			parse:      sync.OnceValues(func() (*spec.Spec, error) { return spec.Parse(attributes) }),
+			parse: sync.OnceValues(func() (s *spec.Spec, err error) {
+				err = fault.Guard(func() error {
+					s, err = spec.Parse(attributes)
+					return err
+				})
+				return s, err
+			}),
 		}
 	})
 }
 
-func (r *recipe) close() { r.claim.Release() }
+// Close is called when the last volume lets go.
+func (r *recipe) Close() { r.claim.Release() }
 
 func (r *recipe) size() (bytes int64) {
 	for name, value := range r.attributes {
@@ -68,21 +62,4 @@ func (r *recipe) size() (bytes int64) {
 		return 0 // Refused, by name, before anything is parsed.
 	}
 	return bytes * parsedBytesPerByte
-}
-
-// renderOnce returns the tree that another volume just got from the same
-// inputs, or else calls compute. It is only for plans that read nothing but
-// objects and the binding's paths and group.
-func (r *recipe) renderOnce(binding render.Binding, objects []*source.Object, running bool, compute func() (*tree.Tree, error)) (*tree.Tree, error) {
-	binding.PodName, binding.Ordinal = "", ""
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// A running pod's tree may pass over a subPath that a new pod is refused for.
-	usable := r.last.tree != nil && (running || !r.last.running || len(binding.SubPaths) == 0)
-	if usable && slices.Equal(r.last.objects, objects) && reflect.DeepEqual(&r.last.binding, &binding) {
-		return r.last.tree, nil
-	}
-	t, err := compute()
-	r.last = sharedRender{binding, objects, running, t}
-	return t, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/record"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 )
@@ -61,15 +62,15 @@ func (m *Manager) recover(ctx context.Context, rec *record.Volume, table *tmpfs.
 	v := m.newVolume(*rec)
 	v.claim.Set(claimFor(encoded))
 	v.recipe.claim.Set(v.recipe.size())
-	if err := v.prepare(); err != nil {
+	if err := fault.Guard(v.prepare); err != nil {
 		v.close()
 		return err
 	}
 	return v.resume(mount)
 }
 
-// adopt takes over a complete volume whose record was lost, from its republish.
-func (m *Manager) adopt(ctx context.Context, req Request, mount *tmpfs.Mount) error {
+// adoptFromRequest takes over a complete volume whose record was lost, at its republish.
+func (m *Manager) adoptFromRequest(ctx context.Context, req Request, mount *tmpfs.Mount) error {
 	v, err := m.start(ctx, req)
 	if err != nil {
 		return err
@@ -93,6 +94,9 @@ func (v *volume) resume(mount *tmpfs.Mount) error {
 		_, _ = v.health.set(errUnread)
 		for _, s := range v.subscriptions {
 			s.Resume()
+		}
+		if v.pod != nil {
+			v.pod.Resume()
 		}
 		v.notify(time.Time{})
 	}

@@ -22,7 +22,7 @@ func (v *volume) republish(ctx context.Context, req Request) error {
 	if v.spec.Frozen {
 		return nil
 	}
-	if req.Token != "" && len(v.subscriptions) > 0 {
+	if req.Token != "" && v.needsToken {
 		v.renewToken(req.Token)
 	}
 	if v.plan.UsesNodePublishSecret() {
@@ -60,10 +60,10 @@ func (v *volume) deliver(ctx context.Context, secret map[string][]byte) {
 		}
 	}
 	v.deliveredAt = now
-	if v.tenant.updates.acquire(ctx) != nil {
+	if v.tenant.updates.Enter(ctx) != nil {
 		v.notify(now)
 		return
 	}
-	defer v.tenant.updates.release()
+	defer v.tenant.updates.Leave()
 	v.refresh(now)
 }

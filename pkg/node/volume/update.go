@@ -39,8 +39,8 @@ func (v *volume) update() {
 	if v.closed || v.spec.Frozen {
 		return
 	}
-	_ = v.tenant.updates.acquire(context.Background())
-	defer v.tenant.updates.release()
+	_ = v.tenant.updates.Enter(context.Background())
+	defer v.tenant.updates.Leave()
 	v.refresh(*v.dirty.Swap(nil))
 }
 
@@ -54,7 +54,7 @@ func (v *volume) refresh(since time.Time) {
 		cleared bool
 	)
 	if err == nil {
-		if t, err = v.render(in, true); err != nil && !v.rendered.inputs.equal(in) {
+		if t, err = v.render(in, true); err != nil && !v.rendered.isOf(in) {
 			retry = wait.Jitter(writeRetry, 1)
 		}
 	}
@@ -90,8 +90,11 @@ func (v *volume) refresh(since time.Time) {
 	v.after(result.Again, retry, announce)
 }
 
-func (v *volume) write(t *tree.Tree) (atomicdir.Result, error) {
-	result, err := v.files.write(t)
+func (v *volume) write(t *tree.Tree) (result atomicdir.Result, err error) {
+	err = fault.Guard(func() error {
+		result, err = v.files.write(t)
+		return err
+	})
 	if result.Changed {
 		v.m.Metrics.Writes.Inc()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/node/atomicdir"
@@ -32,9 +33,11 @@ type volume struct {
 	tenant     *tenant
 	recipe     *recipe
 	spec       *spec.Spec
-	binding    render.Binding
 	plan       *render.Plan
 	claim      *budget.Claim
+
+	// needsToken is whether some object is read as the pod.
+	needsToken bool
 
 	// Safe without the target's lock.
 	token source.Token
@@ -48,7 +51,10 @@ type volume struct {
 	record        record.Volume
 	files         files
 	subscriptions []*source.Subscription
-	pod           source.Pod
+	// pod is set if the files show fields of the pod.
+	pod          *source.Follower
+	renderer     *renderer
+	dropRenderer func()
 	// secretSerial counts the changes to record.Secret.
 	secretSerial int
 	// secretErr is why the Secret that kubelet sent last is not record.Secret.
@@ -69,11 +75,11 @@ func (m *Manager) newVolume(rec record.Volume) *volume {
 		files:   files{claim: m.Budget.Claim(rec.Namespace)},
 		changed: make(chan struct{}, 1),
 	}
-	var releaseTenant, releaseRecipe func()
-	v.tenant, releaseTenant = m.tenants.get(rec.Namespace, newTenant)
-	v.recipe, releaseRecipe = m.recipeFor(rec.Namespace, rec.Attributes)
+	var dropTenant, dropRecipe func()
+	v.tenant, dropTenant = m.tenants.Get(rec.Namespace, newTenant)
+	v.recipe, dropRecipe = m.recipeFor(rec.Namespace, rec.Attributes)
 	v.record.Attributes = v.recipe.attributes
-	v.cleanups = []func(){releaseTenant, releaseRecipe, v.claim.Release, v.files.claim.Release}
+	v.cleanups = []func(){dropTenant, dropRecipe, v.claim.Release, v.files.claim.Release}
 	return v
 }
 
@@ -83,14 +89,14 @@ func (v *volume) prepare() (err error) {
 	if v.spec, err = v.recipe.parse(); err != nil {
 		return err
 	}
-	v.binding = v.recordedBinding()
-	if v.plan, err = render.NewPlan(v.spec, v.binding); err != nil {
+	if v.plan, err = render.NewPlan(v.spec, v.recordedBinding()); err != nil {
 		return err
 	}
 	if !v.plan.UsesNodePublishSecret() {
 		rec.SecretName, rec.Secret = "", nil
 	}
-	if len(v.plan.Refs()) == 0 {
+	v.needsToken = slices.ContainsFunc(v.plan.Refs(), func(ref spec.Ref) bool { return v.identityFor(ref).Reader == access.Pod })
+	if !v.needsToken {
 		rec.Token = ""
 	}
 	v.secretName = rec.SecretName
@@ -101,20 +107,21 @@ func (v *volume) prepare() (err error) {
 	for _, ref := range v.plan.Refs() {
 		v.subscriptions = append(v.subscriptions, v.m.Objects.Subscribe(v.identityFor(ref), ref, subscriber))
 	}
-	if v.plan.UsesPod() && !v.spec.Frozen {
-		v.cleanups = append(v.cleanups, v.m.Pods.Follow(v.podRef.UID, subscriber))
+	if v.plan.UsesPod() {
+		v.pod = v.m.Pods.Follow(v.podRef, v.plan.KeepOfPod, v.notify)
 	}
+	v.dropRenderer = v.findRenderer()
 	return nil
 }
 
-// identityFor is the one place that can choose the driver's account, and it
-// does so only within the pod's own namespace.
+// identityFor is the one place that can choose the node or the driver's account.
+// The node may read far more than this pod may, so the pod's own spec decides.
 func (v *volume) identityFor(ref spec.Ref) source.Identity {
-	namespace := v.podRef.Namespace
-	if ref.Namespace == namespace && slices.Contains(v.m.TrustedNamespaces, namespace) {
-		return source.Identity{Namespace: namespace, Driver: true}
+	identity := source.Identity{Namespace: v.podRef.Namespace}
+	if identity.Reader = v.m.Access.ReaderOf(identity.Namespace, ref, v.plan.ReadsAsNode(ref)); identity.Reader == access.Pod {
+		identity.ServiceAccount = v.podRef.ServiceAccount
 	}
-	return source.Identity{Namespace: namespace, ServiceAccount: v.podRef.ServiceAccount}
+	return identity
 }
 
 // save stores rec as the volume's record. On error the old one stands.
@@ -142,12 +149,18 @@ func claimFor(encoded []byte) int64 {
 	return (2*int64(len(encoded))/volumeBytes + 1) * volumeBytes
 }
 
-// unsubscribe lets go of the volume's objects.
+// unsubscribe lets go of the volume's inputs.
 func (v *volume) unsubscribe() {
 	for _, s := range v.subscriptions {
 		s.Close()
 	}
-	v.subscriptions, v.rendered = nil, rendering{}
+	if v.pod != nil {
+		v.pod.Close()
+	}
+	if v.renderer != nil {
+		v.dropRenderer()
+	}
+	v.subscriptions, v.pod, v.renderer, v.dropRenderer, v.rendered = nil, nil, nil, nil, rendering{}
 }
 
 // close releases everything but the mount and the stored record.
