@@ -33,8 +33,8 @@ func locateYAML(k *skeleton) error {
 	for _, i := range fragments {
 		k.placeVerbatim(i)
 	}
-	if err := checkYAMLCost(k.body); err != nil {
-		return err
+	if err := yamlnode.CheckCost(k.body); err != nil {
+		return fmt.Errorf("%w; simplify the template, or set syntax to text", err)
 	}
 
 	body := k.body

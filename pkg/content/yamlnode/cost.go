@@ -1,4 +1,4 @@
-package template
+package yamlnode
 
 import (
 	"strings"
@@ -10,14 +10,15 @@ import (
 // costly is bounded before it runs.
 const (
 	// Each entry that an indicator can start takes some hundreds of bytes.
-	maxYAMLIndicators = 100_000
+	maxIndicators = 100_000
 	// The prefix in a %TAG directive is copied into every tag that uses it.
 	maxTagDirectiveBytes = 128
 	// Comments are searched again for each level of nesting that ends after them.
 	maxCommentsTimesDepth = 20_000_000
 )
 
-func checkYAMLCost(text string) error {
+// CheckCost refuses a text that would be too costly to parse. The caller adds the fix to its error.
+func CheckCost(text string) error {
 	indicators, comments, depth, directives := 0, 0, 0, 0
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		indicators += countIndicators(line)
@@ -29,14 +30,14 @@ func checkYAMLCost(text string) error {
 			directives += len(line)
 		}
 	}
-	const exceeds, fix = "the template has more than the limit of %d ", "; simplify it, or set syntax to text"
+	const exceeds = "it has more than the limit of %d "
 	switch {
-	case indicators+comments > maxYAMLIndicators:
-		return fault.Errorf(fault.Limit, exceeds+"YAML comments and indicators, such as commas and colons"+fix, maxYAMLIndicators)
+	case indicators+comments > maxIndicators:
+		return fault.Errorf(fault.Limit, exceeds+"YAML comments and indicators, such as commas and colons", maxIndicators)
 	case directives > maxTagDirectiveBytes:
-		return fault.Errorf(fault.Limit, exceeds+"bytes of YAML tag directives"+fix, maxTagDirectiveBytes)
+		return fault.Errorf(fault.Limit, exceeds+"bytes of YAML tag directives", maxTagDirectiveBytes)
 	case comments > 0 && depth > maxCommentsTimesDepth/comments:
-		return fault.Errorf(fault.Limit, exceeds+"YAML comments at its depth of indentation"+fix, maxCommentsTimesDepth/depth)
+		return fault.Errorf(fault.Limit, exceeds+"YAML comments at its depth of indentation", maxCommentsTimesDepth/depth)
 	}
 	return nil
 }
@@ -48,7 +49,7 @@ func countIndicators(line string) int {
 		case ',', '[', '{':
 			n++
 		case ':', '-', '?':
-			if i+1 == len(line) || isWhitespace(line[i+1]) {
+			if i+1 == len(line) || line[i+1] == ' ' || line[i+1] == '\t' {
 				n++
 			}
 		}
