@@ -85,7 +85,7 @@ Exit codes: 0 all is well; 1 the input has a fault, or something is stale or beh
 		return fmt.Errorf("%w\nSee '%s --help' for usage", err, cmd.CommandPath())
 	})
 	driver := root.PersistentFlags().String("driver-name", spec.DriverName, "name of the CSI driver")
-	root.AddCommand(newRender(driver), newRBAC(driver), newMigrate(driver), newStatus(driver), newWait(driver), &cobra.Command{
+	root.AddCommand(newRender(driver), newRBAC(driver), newMigrate(driver), newStatus(driver), newWait(driver), newDoctor(driver), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
