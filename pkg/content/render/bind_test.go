@@ -55,13 +55,8 @@ spec:
 `)
 }
 
-// bind also shows that trimming a pod loses nothing that Bind reads.
-func bind(t *testing.T, pod *corev1.Pod) (render.Binding, error) {
-	t.Helper()
-	whole, _ := render.Bind(&spec.Spec{}, pod, "v", spec.Parse)
-	b, err := render.Bind(&spec.Spec{}, render.TrimPod(pod), "v", spec.Parse)
-	assert.Equal(t, whole, b)
-	return b, err
+func bind(pod *corev1.Pod) (render.Binding, error) {
+	return render.Bind(&spec.Spec{}, pod, "v", spec.Parse)
 }
 
 func TestBindIdentity(t *testing.T) {
@@ -86,7 +81,7 @@ func TestBindSubPaths(t *testing.T) {
 		"subPathExpr: $$(POD)-$x-$$$(POD)": {"$(POD)-$x-$web-1"},
 		"subPathExpr: $(POD":               {"$(POD"},
 	} {
-		b, err := bind(t, podMounting("{name: v, mountPath: /m, "+field+"}"))
+		b, err := bind(podMounting("{name: v, mountPath: /m, " + field + "}"))
 		require.NoError(t, err, field)
 		assert.Equal(t, want, b.SubPaths, field)
 	}
@@ -104,7 +99,7 @@ func TestBindSubPaths(t *testing.T) {
 		"subPathExpr: $(HIDDEN)":    "uses $(HIDDEN)",
 		"subPathExpr: $(BOMB)":      "uses $(BOMB)",
 	} {
-		_, err := bind(t, podMounting("{name: v, mountPath: /m, "+field+"}"))
+		_, err := bind(podMounting("{name: v, mountPath: /m, " + field + "}"))
 		assert.ErrorContains(t, err, `container "app", mount at "/m"`, field)
 		assert.ErrorContains(t, err, want, field)
 		assert.Equal(t, fault.Invalid, fault.ReasonOf(err), field)
@@ -112,7 +107,7 @@ func TestBindSubPaths(t *testing.T) {
 }
 
 func TestBindReadsEveryContainerByItself(t *testing.T) {
-	b, err := bind(t, decodePod(`
+	b, err := bind(decodePod(`
 spec:
   initContainers:
     - volumeMounts: [{name: v, mountPath: /z, subPath: z}, {name: v, mountPath: /a, subPath: a}, {name: o, mountPath: /z/init}]
@@ -150,12 +145,12 @@ func TestBindNestedMounts(t *testing.T) {
 		cases[fmt.Sprintf("{name: v, mountPath: /m}, {mountPath: /m/x, name: %s}", inner)] = []tree.Pin{{Path: "x", Dir: isDir}}
 	}
 	for mounts, want := range cases {
-		b, err := bind(t, podMounting(mounts))
+		b, err := bind(podMounting(mounts))
 		require.NoError(t, err, mounts)
 		assert.Equal(t, want, b.MountPoints, mounts)
 	}
 
-	_, err := bind(t, podMounting("{name: v, mountPath: /m}, {name: scratch, mountPath: /m/..data}"))
+	_, err := bind(podMounting("{name: v, mountPath: /m}, {name: scratch, mountPath: /m/..data}"))
 	assert.ErrorContains(t, err, `mount at "/m/..data": path "..data" starts with ".."`)
 }
 

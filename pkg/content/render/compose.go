@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/content/template"
@@ -99,7 +100,7 @@ func (r *renderer) describeComposed(item *spec.Item) string {
 	return fmt.Sprintf("file %q", item.Path)
 }
 
-// variables gathers a file's inputs without copying any object, and reports whether all required ones exist.
+// variables gathers a file's inputs without copying any value, and reports whether all required ones exist.
 func (r *renderer) variables(c *spec.Composed) (vars variables, complete bool) {
 	vars, complete = variables{env: make(map[string][]byte, len(c.Env))}, true
 	for _, variable := range c.Env {
@@ -110,22 +111,56 @@ func (r *renderer) variables(c *spec.Composed) (vars variables, complete bool) {
 		complete = complete && found != failed
 	}
 	for _, from := range c.EnvFrom {
-		data := r.object(from.Object)
+		data, found := r.envFrom(from)
 		vars.envFrom = append(vars.envFrom, prefixed{from.Prefix, data})
-		complete = complete && (data != nil || from.Object.Optional)
+		complete = complete && found != failed
 	}
 	return vars, complete
+}
+
+// envFrom returns an entry's variables, without their prefix.
+func (r *renderer) envFrom(from spec.EnvFrom) (map[string][]byte, presence) {
+	if from.Object.Kind == spec.Service {
+		return r.serviceVariables(from.Object)
+	}
+	data, at := r.object(from.Object), from.Object.Place
+	switch {
+	case data == nil:
+		return nil, absence(from.Object)
+	case !from.Upper:
+		return data, present
+	case !r.countLookups(at, len(data)) || !r.reserve(at, len(data)*2*bytesPerVariable):
+		return nil, failed
+	}
+	renamed, keys := make(map[string][]byte, len(data)), make(map[string]string, len(data))
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		name := upper(key)
+		if other, clash := keys[name]; clash {
+			r.faults.Addf(at, fault.Collision, "names: upper makes %s of both %q and %q in %s; rename one, or list the variables in env",
+				name, other, key, r.describe(from.Object))
+			return nil, failed
+		}
+		renamed[name], keys[name] = data[key], key
+	}
+	return renamed, present
+}
+
+// upper spells a name as environment variables are: foo-bar and foo.bar as FOO_BAR.
+func upper(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '-' || r == '.' {
+			return '_'
+		}
+		return unicode.ToUpper(r)
+	}, name)
 }
 
 // parse returns the template of templateFrom, or nil after reporting why there is none.
 func (r *renderer) parse(item *spec.Item, text []byte) *template.Template {
 	c := item.Composed
-	// Templates are parsed and dropped one at a time, so the largest decides.
-	parseBytes := max(min(len(text)*bytesPerTemplateByte, maxParseBytes), r.parseBytes)
-	if !r.countTemplate(item.Place, len(text)) || !r.reserve(item.Place, parseBytes-r.parseBytes) {
+	if !r.countTemplate(item.Place, len(text)) || !r.reserveParse(item.Place, len(text)*bytesPerTemplateByte) {
 		return nil
 	}
-	r.parseBytes = parseBytes
 	t, err := template.Parse(text, c.Options)
 	if err != nil {
 		r.refuseComposed(item, err)

@@ -62,3 +62,10 @@ func (r *renderer) reserve(at spec.Place, n int) bool {
 	}
 	return !r.stopped
 }
+
+// reserveParse is reserve for parsing a text. Texts are parsed and dropped one at a time, so the largest decides.
+func (r *renderer) reserveParse(at spec.Place, n int) bool {
+	more := max(min(n, maxParseBytes)-r.parseBytes, 0)
+	r.parseBytes += more
+	return r.reserve(at, more)
+}

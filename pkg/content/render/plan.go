@@ -22,7 +22,6 @@ type Plan struct {
 	asNode map[spec.Ref]bool
 	// podValues are all that the volume reads of Inputs.Pod.
 	podValues []spec.Value
-	perPod    bool
 	key       ShareKey
 	shareable bool
 }
@@ -95,7 +94,6 @@ func (p *Plan) expandPatterns(b Binding, faults *spec.Faults) {
 			faults.Add(e.Place, err)
 		}
 		p.expanded[e.Pattern] = result
-		p.perPod = p.perPod || e.Pattern.Uses(spec.PodName) || e.Pattern.Uses(spec.PodOrdinal)
 	}
 }
 
@@ -109,14 +107,29 @@ func (p *Plan) Refs() []spec.Ref { return p.refs }
 // files that kubelet gives the pod, and no other key.
 func (p *Plan) ReadsAsNode(ref spec.Ref) bool { return p.asNode[ref] }
 
+// ReadsKey reports whether Render reads a key of an object, if the object has it.
+func (p *Plan) ReadsKey(ref spec.Ref, key string) bool {
+	for _, o := range p.spec.Objects {
+		if p.ref(o) == ref && (len(o.Keys) == 0 || slices.ContainsFunc(o.Keys, func(k *spec.Key) bool { return p.expand(k.Name) == key })) {
+			return true
+		}
+	}
+	for _, volume := range p.volumes {
+		for _, source := range volume.Sources {
+			o := objectOf(source)
+			if o.in(p.namespace) == ref && (len(o.items) == 0 || slices.ContainsFunc(o.items, func(item corev1.KeyToPath) bool { return item.Key == key })) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // UsesPod reports whether Render reads Inputs.Pod.
 func (p *Plan) UsesPod() bool { return len(p.podValues) > 0 }
 
 // UsesNodePublishSecret reports whether Render reads Inputs.NodePublishSecret.
 func (p *Plan) UsesNodePublishSecret() bool { return p.spec.UsesNodePublishSecret }
-
-// PerPod reports whether some name or key was expanded from the pod's name or ordinal.
-func (p *Plan) PerPod() bool { return p.perPod }
 
 // Empty returns the volume without files. Only its pins remain.
 func (p *Plan) Empty() *tree.Tree {

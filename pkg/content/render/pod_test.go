@@ -1,15 +1,11 @@
 package render_test
 
 import (
-	"encoding/json"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/fault"
 )
 
@@ -52,22 +48,6 @@ spec:
     - {name: d, emptyDir: {}}
 status: {message: unneeded}
 `)
-}
-
-func TestTrimPod(t *testing.T) {
-	pod := examplePod()
-	trimmed := render.TrimPod(pod)
-	assert.Equal(t, examplePod(), pod)
-	assert.Equal(t, trimmed, render.TrimPod(trimmed))
-	assert.Equal(t, "passed", trimmed.Spec.Volumes[0].CSI.NodePublishSecretRef.Name)
-	text, err := json.Marshal(trimmed)
-	require.NoError(t, err)
-	assert.NotContains(t, string(text), "unneeded")
-
-	pod.ResourceVersion, pod.Status.Phase = "6", corev1.PodRunning
-	assert.Equal(t, trimmed, render.TrimPod(pod))
-	pod.Labels["app"] = "changed"
-	assert.NotEqual(t, trimmed, render.TrimPod(pod))
 }
 
 func podItem(fields string) string { return "- downwardAPI: {items: [{path: f, " + fields + "}]}" }

@@ -62,6 +62,8 @@ func (p *Plan) Render(in Inputs) (*tree.Tree, error) {
 		switch source := &p.spec.Sources[i]; {
 		case source.Volume != "":
 			r.addVolume(i)
+		case source.Object != nil && source.Object.Kind == spec.Service:
+			r.addService(i)
 		case len(source.Items) == 0:
 			r.addKeys(i)
 		default:
@@ -134,9 +136,12 @@ func (r *renderer) addItems(index int) {
 		item := &source.Items[i]
 		file := tree.File{Path: item.Path, Perm: r.filePerm(item.Perm)}
 		var found presence
-		if item.Composed != nil {
+		switch {
+		case item.Composed != nil:
 			file.Data, found = r.compose(item)
-		} else {
+		case item.Keystore != nil:
+			file.Data, found = r.keystore(item)
+		default:
 			file.Data, found = r.value(item.Value)
 		}
 		if found == absent {
@@ -144,6 +149,9 @@ func (r *renderer) addItems(index int) {
 		} else if r.countBytes(item.Place, len(file.Data)) {
 			// An item that failed claims its path too, so that a collision is found in the same run.
 			r.claims = append(r.claims, claim{file, index, i})
+			if found == present {
+				r.check(item, file.Data)
+			}
 		}
 	}
 }
@@ -158,6 +166,14 @@ const (
 	// failed has been reported as a fault.
 	failed
 )
+
+// absence is the presence of an object that renderer.object did not find.
+func absence(object *spec.Object) presence {
+	if object.Optional {
+		return absent
+	}
+	return failed
+}
 
 func (r *renderer) value(v spec.Value) ([]byte, presence) {
 	switch {

@@ -68,7 +68,7 @@ func inputs() render.Inputs {
 			secret("db-1"):      data("web-1.key", "hunter3"),
 			configMap("config"): data("host", "db.local", "username", "guest", "template", "${host}:${port:-5432}"),
 		},
-		Pod:               render.TrimPod(examplePod()),
+		Pod:               examplePod(),
 		NodePublishSecret: data("token", "hunterN"),
 	}
 }
@@ -284,13 +284,13 @@ func TestPlan(t *testing.T) {
 - secret: {name: a, namespace: other}
 - configMap: {name: n-node1, namespace: ns}`), binding())
 	assert.Equal(t, []spec.Ref{configMap("n-node1"), {Kind: spec.Secret, Namespace: "other", Name: "a"}}, p.Refs())
-	assert.False(t, p.PerPod() || p.UsesPod() || p.UsesNodePublishSecret())
+	assert.False(t, p.UsesPod() || p.UsesNodePublishSecret())
 
 	p = plan(t, sources(`
 - nodePublishSecret: {items: [{key: $(POD_NAME), path: k}]}
 - file: {path: f, format: json, env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}`), binding())
 	assert.Empty(t, p.Refs())
-	assert.True(t, p.PerPod() && p.UsesPod() && p.UsesNodePublishSecret())
+	assert.True(t, p.UsesPod() && p.UsesNodePublishSecret())
 	_, err := p.Render(render.Inputs{})
 	assert.ErrorContains(t, err, "fields of its pod")
 }
@@ -333,7 +333,7 @@ func BenchmarkRender(b *testing.B) {
 func BenchmarkBindAndPlan(b *testing.B) {
 	s, err := spec.Parse(attributes{"secretName": "s"})
 	require.NoError(b, err)
-	pod := render.TrimPod(examplePod())
+	pod := examplePod()
 	b.ReportAllocs()
 	for b.Loop() {
 		bound, err := render.Bind(&spec.Spec{}, pod, "v", spec.Parse)

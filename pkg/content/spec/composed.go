@@ -14,7 +14,7 @@ const maxVariableBytes = 253
 func (m mapping) composedItem() Item {
 	before := m.faults.Len()
 	c := &Composed{}
-	item := Item{Place: m.at, Path: m.need("path").path(""), Perm: m.perm(), Composed: c}
+	item := Item{Place: m.at, Path: m.need("path").path(""), Perm: m.perm(), Composed: c, Check: m.check()}
 	for _, entry := range m.get("env").list() {
 		c.Env = append(c.Env, entry.envVar())
 	}
@@ -108,8 +108,7 @@ func (v value) envVar() EnvVar {
 	}
 	switch field, from := m.choose("value", "valueFrom"); field {
 	case "value":
-		text, _ := from.literal()
-		variable.Value.Literal = []byte(text)
+		variable.Value = m.reference("value")
 	case "valueFrom":
 		refs := []string{"secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef"}
 		variable.Value = from.mapping(refs...).reference(refs...)
@@ -118,16 +117,18 @@ func (v value) envVar() EnvVar {
 }
 
 func (v value) envFrom() EnvFrom {
-	m := v.mapping("prefix", "secretRef", "configMapRef", "nodePublishSecret")
-	var from EnvFrom
+	m := v.mapping("prefix", "names", "secretRef", "configMapRef", "serviceRef", "nodePublishSecret")
+	from := EnvFrom{Upper: m.get("names").enum("upper") != ""}
 	if prefix, _ := m.get("prefix").literal(); prefix != "" {
 		from.Prefix = m.get("prefix").variableName(prefix)
 	}
-	switch field, ref := m.choose("secretRef", "configMapRef", "nodePublishSecret"); field {
+	switch field, ref := m.choose("secretRef", "configMapRef", "serviceRef", "nodePublishSecret"); field {
 	case "secretRef":
 		from.Object, _ = ref.object(Secret)
 	case "configMapRef":
 		from.Object, _ = ref.object(ConfigMap)
+	case "serviceRef":
+		from.Object, _ = ref.object(Service)
 	case "nodePublishSecret":
 		from.Object, _ = ref.object(NodePublishSecret)
 	}
@@ -153,6 +154,9 @@ func (m mapping) reference(kinds ...string) Value {
 		return keyOf(v, Secret)
 	case "configMapKeyRef":
 		return keyOf(v, ConfigMap)
+	case "value":
+		text, _ := v.literal()
+		return Value{Literal: []byte(text)}
 	case "fieldRef":
 		return v.podValue(Value{Field: v.podField()})
 	case "resourceFieldRef":

@@ -20,7 +20,8 @@ type parser struct {
 	faults     Faults
 	attributes mapping
 	// names holds the attributes that a nameFrom has used.
-	names map[string]Pattern
+	names     map[string]Pattern
+	keystores int
 }
 
 // Parse checks a volume's attributes, ignoring those that kubelet adds. Its

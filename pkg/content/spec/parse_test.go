@@ -222,7 +222,7 @@ func TestRefusedComposedFiles(t *testing.T) {
 		"null value":      {file("format: json, env: [{name: A, value: }]"), "has no value"},
 		"variable name":   {file("format: json, env: [{name: a b, value: x}]"), "is no valid variable name"},
 		"prefix":          {file("format: json, envFrom: [{prefix: a/, secretRef: {name: s}}]"), "is no valid variable name"},
-		"empty envFrom":   {file("format: json, envFrom: [{prefix: a}]"), "needs one of secretRef, configMapRef or nodePublishSecret"},
+		"empty envFrom":   {file("format: json, envFrom: [{prefix: a}]"), "needs one of secretRef, configMapRef, serviceRef or nodePublishSecret"},
 		"envFrom items":   {file("format: json, envFrom: [{secretRef: {name: s, items: [a]}}]"), "unknown field"},
 	})
 }

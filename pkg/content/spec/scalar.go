@@ -78,6 +78,10 @@ func (m mapping) perm() Perm {
 	return Perm{Mode: m.get("mode").mode(), User: m.get("user").id(), Group: m.get("group").id()}
 }
 
+func (m mapping) check() Check {
+	return Check(m.get("check").enum(string(CheckJSON), string(CheckYAML), string(CheckPEM)))
+}
+
 // path reads a path, and puts it below a directory if that is not empty.
 func (v value) path(directory string) string {
 	text, ok := v.text()

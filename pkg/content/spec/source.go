@@ -8,7 +8,7 @@ import (
 
 // source reads one entry of sources.
 func (v value) source() Source {
-	kinds := []string{"secret", "configMap", "downwardAPI", "nodePublishSecret", "volume", "file"}
+	kinds := []string{"secret", "configMap", "downwardAPI", "nodePublishSecret", "volume", "service", "file", "keystore"}
 	if v.refuseKubeletOnly() {
 		return Source{}
 	}
@@ -27,6 +27,9 @@ func (v value) source() Source {
 	case "volume":
 		m = body.mapping("name", "directory", "override")
 		source.Volume, source.Directory = m.need("name").volumeName(), m.get("directory").path("")
+	case "service":
+		source.Object, m = body.object(Service, "directory", "override")
+		source.Directory = m.get("directory").path("")
 	case "downwardAPI":
 		m = body.mapping("items", "override")
 		for _, item := range m.need("items").list() {
@@ -34,9 +37,13 @@ func (v value) source() Source {
 		}
 	case "file":
 		body.private = true
-		m = body.mapping("path", "mode", "user", "group", "override",
+		m = body.mapping("path", "mode", "user", "group", "override", "check",
 			"template", "templateFrom", "format", "syntax", "delimiters", "env", "envFrom")
 		source.Items = []Item{m.composedItem()}
+	case "keystore":
+		body.private = true
+		m = body.mapping("path", "mode", "user", "group", "override", "cert", "key", "ca", "password", "alias")
+		source.Items = []Item{m.keystoreItem()}
 	default:
 		return source
 	}
@@ -88,17 +95,19 @@ func (v value) keyItems(object *Object, directory string) []Item {
 	entries := v.list()
 	items := make([]Item, len(entries))
 	for i, entry := range entries {
-		m := entry.mapping("key", "path", "mode", "user", "group", "optional")
+		m := entry.mapping("key", "path", "mode", "user", "group", "optional", "check")
 		key := m.key(object)
 		key.Optional = m.get("optional").boolean(object.Optional)
-		items[i] = Item{Place: entry.at, Path: m.need("path").path(directory), Perm: m.perm(), Value: Value{Key: key}}
+		items[i] = Item{Place: entry.at, Path: m.need("path").path(directory), Perm: m.perm(), Value: Value{Key: key}, Check: m.check()}
 	}
 	return items
 }
 
 func (m mapping) key(object *Object) *Key {
 	v := m.need("key")
-	return &Key{Place: v.at, Object: object, Name: v.pattern(true), Optional: object.Optional}
+	key := &Key{Place: v.at, Object: object, Name: v.pattern(true), Optional: object.Optional}
+	object.Keys = append(object.Keys, key)
+	return key
 }
 
 // object reads a reference that may have further fields, which it leaves to the caller.
@@ -107,6 +116,13 @@ func (v value) object(kind Kind, further ...string) (*Object, mapping) {
 		v.spec.UsesNodePublishSecret = true
 		m := v.mapping(append(further, "optional")...)
 		return &Object{Place: v.at, Kind: kind, Optional: m.get("optional").boolean(false)}, m
+	}
+
+	if kind == Service {
+		m := v.mapping(append([]string{"name", "optional"}, further...)...)
+		object := &Object{Place: v.at, Kind: kind, Name: m.need("name").pattern(false), Optional: m.get("optional").boolean(false)}
+		v.spec.Objects = append(v.spec.Objects, object)
+		return object, m
 	}
 
 	m := v.mapping(append([]string{"name", "nameFrom", "namespace", "optional"}, further...)...)

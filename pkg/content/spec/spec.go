@@ -86,7 +86,7 @@ type Source struct {
 	Place Place
 	// Override lets the source replace the files of earlier ones.
 	Override bool
-	// Object is set for a secret, configMap or nodePublishSecret.
+	// Object is set for a secret, configMap, nodePublishSecret or service.
 	Object *Object
 	// Volume is set for a built-in volume of the same pod, whose files the source gives.
 	Volume string
@@ -96,7 +96,7 @@ type Source struct {
 	Items []Item
 }
 
-// Item is a file whose path is known in advance. Its content is Composed, if set, or else Value.
+// Item is a file whose path is known in advance. Its content is Composed or Keystore, if set, or else Value.
 type Item struct {
 	Place Place
 	// Path is clean, and includes the source's directory.
@@ -104,9 +104,22 @@ type Item struct {
 	Perm     Perm
 	Value    Value
 	Composed *Composed
+	Keystore *Keystore
+	// Check is empty if any content will do.
+	Check Check
 }
 
-// Object is a reference to a Secret, a ConfigMap or the nodePublishSecret.
+// Check is a language in which an item's content must parse.
+type Check string
+
+// The checks, as users spell them.
+const (
+	CheckJSON Check = "json"
+	CheckYAML Check = "yaml"
+	CheckPEM  Check = "pem"
+)
+
+// Object is a reference to a Secret, a ConfigMap, a Service or the nodePublishSecret.
 type Object struct {
 	Place Place
 	Kind  Kind
@@ -114,6 +127,8 @@ type Object struct {
 	// Namespace is empty for the pod's own.
 	Namespace string
 	Optional  bool
+	// Keys are those that the reference selects. With none, it takes every key.
+	Keys []*Key
 }
 
 // Value says where some bytes come from: Key, Field, Resource or, if none is set, Literal.
@@ -151,8 +166,10 @@ type EnvVar struct {
 	Value Value
 }
 
-// EnvFrom makes a variable of every key of an object.
+// EnvFrom makes a variable of every key of an object, or gives the link variables of a Service.
 type EnvFrom struct {
 	Prefix string
+	// Upper is names: upper. It applies to the keys, not to Prefix.
+	Upper  bool
 	Object *Object
 }

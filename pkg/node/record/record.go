@@ -38,6 +38,8 @@ type Volume struct {
 	Volumes map[string]corev1.ProjectedVolumeSource `json:"volumes,omitempty"`
 	// Companions are the objects that both the attributes and a companion volume name.
 	Companions []Object `json:"companions,omitempty"`
+	// MatchedPairs are the TLS Secrets, as "namespace/name", whose certificate and key match in the files.
+	MatchedPairs []string `json:"matchedPairs,omitempty"`
 
 	Token         string    `json:"token,omitempty"`
 	TokenReceived time.Time `json:"tokenReceived,omitzero"`

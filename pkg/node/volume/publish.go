@@ -183,6 +183,7 @@ func (v *volume) writeFirst() error {
 	if err := v.files.create(v.m.Mounter, v.target, t); err != nil {
 		return err
 	}
+	v.record.MatchedPairs = v.rendered.pairs.matched
 	if err := v.save(v.record); err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ func (r *renderer) Close() { r.claim.Release() }
 type rendering struct {
 	inputs inputs
 	tree   *tree.Tree
+	pairs  pairs
 	err    error
 }
 
@@ -72,7 +73,8 @@ func (v *volume) render(in inputs, running bool) (*tree.Tree, error) {
 		r.last, r.running = next, running
 	}
 	// With this volume's own objects, which its subscriptions pay for.
-	v.rendered = rendering{in, r.last.tree, r.last.err}
+	v.rendered = r.last
+	v.rendered.inputs = in
 	return v.rendered.tree, v.rendered.err
 }
 
@@ -83,6 +85,7 @@ func (v *volume) compute(in inputs, running bool) (next rendering, refused bool)
 	standing, reserved := claim.Size(), int64(0)
 	next.inputs = in
 	next.err = fault.Guard(func() (err error) {
+		next.pairs = v.pairsIn(in)
 		next.tree, err = v.plan.Render(render.Inputs{
 			Objects: v.objectData(in), Pod: in.pod, NodePublishSecret: v.secretData(), Running: running,
 			Reserve: func(bytes int) error {

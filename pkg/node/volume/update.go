@@ -58,6 +58,11 @@ func (v *volume) refresh(since time.Time) {
 			retry = wait.Jitter(writeRetry, 1)
 		}
 	}
+	if err == nil {
+		if err = v.guardPairs(); err != nil {
+			t = nil
+		}
+	}
 	if v.spec.ClearOnLoss && (fault.Has(err, fault.Forbidden) || fault.Has(err, fault.Missing)) {
 		t, cleared = v.plan.Empty(), true
 	}
