@@ -6,6 +6,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc/codes"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keymount/keymount/test/harness"
 )
 
 func TestCapabilitiesGetTheCodesOfTheCSISpec(t *testing.T) {
@@ -43,5 +46,27 @@ func TestCapabilitiesGetTheCodesOfTheCSISpec(t *testing.T) {
 			v.unpublish()
 		}
 		n.requireEmpty()
+	}
+}
+
+func TestAnotherMountGroupIsAConflictAndTheSameOneNeverIs(t *testing.T) {
+	n := newNode(t)
+	n.secret("db", password(v1))
+	group := int64(harness.ID(2000))
+	v := n.pod("app", fromDB(), func(p *corev1.Pod) { p.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: &group} }).publish()
+	ungrouped := n.pod("ungrouped", fromDB()).publish()
+	withGroup := func(v *volume, group string) codes.Code {
+		request := v.request()
+		request.GetVolumeCapability().GetMount().VolumeMountGroup = group
+		return n.codeOf(request)
+	}
+	for range 2 {
+		assert.Equal(t, codes.AlreadyExists, withGroup(v, "3000"))
+		assert.Equal(t, codes.AlreadyExists, withGroup(ungrouped, "0"))
+		assert.Equal(t, codes.OK, withGroup(v, ""))
+		v.publish().holds(password(v1))
+		ungrouped.publish().holds(password(v1))
+		n.Kill()
+		n.start()
 	}
 }

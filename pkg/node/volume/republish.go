@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/keymount/keymount/pkg/fault"
 )
@@ -18,6 +19,11 @@ import (
 func (v *volume) republish(ctx context.Context, req Request) error {
 	if req.ID != v.id || req.Pod != v.podRef || !maps.Equal(req.Attributes, v.recipe.attributes) {
 		return fault.Errorf(fault.Conflict, "%s already holds a different volume: unpublish that first", req.Target)
+	}
+	// A pod's fsGroup cannot change, so kubelet never meets this. A request without
+	// a group may follow one that took the group from the pod.
+	if req.FSGroup != nil && !ptr.Equal(req.FSGroup, v.record.FSGroup) {
+		return fault.Errorf(fault.Conflict, "%s is published for another volume_mount_group: unpublish it first", req.Target)
 	}
 	if v.spec.Frozen {
 		return nil
