@@ -25,6 +25,7 @@ import (
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
 	"github.com/keymount/keymount/pkg/node/source"
+	"github.com/keymount/keymount/pkg/node/taint"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 	"github.com/keymount/keymount/pkg/node/volume"
 	"github.com/keymount/keymount/pkg/status"
@@ -93,7 +94,7 @@ func run(ctx context.Context) error {
 		defer cancel()
 		volumes.Stop(ctx)
 	}()
-	return serve(ctx, o, volumes)
+	return serve(ctx, o, client, volumes)
 }
 
 func newClient(o *options, instruments *metrics.Metrics) (*kube.Client, error) {
@@ -142,7 +143,7 @@ func startVolumes(ctx context.Context, o *options, client *kube.Client, instrume
 	return volumes, nil
 }
 
-func serve(ctx context.Context, o *options, volumes *volume.Manager) error {
+func serve(ctx context.Context, o *options, client *kube.Client, volumes *volume.Manager) error {
 	d := driver.New(driver.Config{
 		Name: o.driverName, Version: version, Node: o.node,
 		Socket: o.socket, RegistrationSocket: o.registrationSocket(),
@@ -158,6 +159,9 @@ func serve(ctx context.Context, o *options, volumes *volume.Manager) error {
 	}
 	if err := serveHTTP(ctx, o.statusAddress, map[string]http.Handler{status.Path: statusHandler(volumes.Report)}); err != nil {
 		return fmt.Errorf("--status-address: %w", err)
+	}
+	if o.startupTaint != "" {
+		go taint.Lifter{Client: client, Node: o.node, Key: o.startupTaint}.Run(ctx, d.Registered())
 	}
 	return d.Run(ctx)
 }

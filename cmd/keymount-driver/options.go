@@ -31,6 +31,7 @@ type options struct {
 	trustedNamespaces          []string
 	httpAddress, statusAddress string
 	budget                     resource.QuantityValue
+	startupTaint               string
 	seLinuxContext             string
 	credentials                kube.Credentials
 	impersonateNode            bool
@@ -66,6 +67,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.Func("endpoint", "CSI socket, as unix:///`path` (default: under the kubelet directory's plugins/)", o.setEndpoint)
 	flags.StringVar(&o.driverName, "driver-name", spec.DriverName, "`name` of the CSIDriver")
 	flags.Func("trusted-namespaces", "comma-separated `namespaces` whose pods read their own namespace through the driver's account", o.addTrusted)
+	flags.StringVar(&o.startupTaint, "startup-taint", "", "`key` of a taint to remove from this node once kubelet has registered the driver")
 	flags.StringVar(&o.httpAddress, "http-address", "", "`address` for /healthz, /readyz and /metrics (default: off)")
 	flags.StringVar(&o.statusAddress, "status-address", "", "loopback `address` for keymount status and wait (default: off)")
 	flags.Var(&o.budget, "memory-budget", "`bytes` for all volumes and cached objects; the memory limit must be twice this, plus 64Mi")
@@ -129,6 +131,9 @@ func (o *options) check() error {
 	}
 	if len(o.driverName) > 63 || len(content.IsDNS1123Subdomain(o.driverName)) > 0 {
 		refuse("--driver-name must be a lower-case domain name of at most 63 characters")
+	}
+	if o.startupTaint != "" && len(content.IsLabelKey(o.startupTaint)) > 0 {
+		refuse("--startup-taint takes a taint's key alone, without a value or an effect, as in keymount.dev/starting")
 	}
 	if o.budget.Value() < minBudget {
 		refuse("--memory-budget must be at least 1Mi: give a unit, as in 512Mi")

@@ -44,6 +44,10 @@ serviceAccountTokenInSecrets: false
 # klog verbosity. No level logs a value or a token.
 logLevel: 0
 
+# The key of a taint that your new nodes start with, such as keymount.dev/starting. The driver
+# removes it once it can mount volumes, and may change nothing else of any node. Needs Kubernetes 1.30.
+startupTaint: ""
+
 # Start without waiting for the pod network. Set apiServer too, unless the node itself can reach
 # the "kubernetes" Service. Both ports must then be free on every node.
 hostNetwork: false

@@ -33,10 +33,17 @@ spec:
       enableServiceLinks: false
       # To find containers, whose subPath files it replaces and whose programs it reloads.
       hostPID: true
-      {{- range $field := list "hostNetwork" "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- range $field := list "hostNetwork" "priorityClassName" "nodeSelector" "affinity" "imagePullSecrets" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- $tolerations := .Values.tolerations | default list }}
+      {{- with .Values.startupTaint }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+      {{- end }}
+      {{- with $tolerations }}
+      {{- dict "tolerations" . | toYaml | nindent 6 }}
       {{- end }}
       containers:
         - name: driver
@@ -57,6 +64,9 @@ spec:
             {{- end }}
             {{- with include "keymount.trustedNamespaces" . | fromJsonArray }}
             - --trusted-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.startupTaint }}
+            - --startup-taint={{ . }}
             {{- end }}
             {{- with .Values.selinuxContext }}
             - {{ printf "--selinux-context=%s" . | quote }}

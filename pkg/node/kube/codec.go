@@ -22,7 +22,7 @@ func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion,
 		&corev1.Secret{}, &corev1.SecretList{}, &corev1.ConfigMap{}, &corev1.ConfigMapList{},
-		&corev1.Service{}, &corev1.ServiceList{}, &corev1.Pod{}, &corev1.Event{})
+		&corev1.Service{}, &corev1.ServiceList{}, &corev1.Pod{}, &corev1.Event{}, &corev1.Node{})
 	scheme.AddKnownTypes(metav1.SchemeGroupVersion, &metav1.PartialObjectMetadata{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	return scheme
