@@ -32,7 +32,12 @@ type workload struct {
 	attributes              func(pod int) map[string]string
 	subPath                 string
 	// file is the one that shows changingKey.
-	file string
+	file       string
+	secretType corev1.SecretType
+	// companions are further volumes of each pod.
+	companions []corev1.Volume
+	// servicePorts, if any, are those of the Service "db".
+	servicePorts []corev1.ServicePort
 }
 
 // tenant is a namespace with a workload's Secrets, accounts and grants.
@@ -74,8 +79,14 @@ func (b *bench) newTenant(ctx context.Context, w workload) (*tenant, error) {
 		func() error {
 			return each(w.secrets, concurrency, func(i int) error {
 				role.Rules[0].ResourceNames[i] = secretName(i)
-				return create(ctx, b.CoreV1().Secrets(t.namespace), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: secretName(i)}, Data: w.data})
+				return create(ctx, b.CoreV1().Secrets(t.namespace), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: secretName(i)}, Type: w.secretType, Data: w.data})
 			})
+		},
+		func() error {
+			if len(w.servicePorts) == 0 {
+				return nil
+			}
+			return create(ctx, b.CoreV1().Services(t.namespace), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: corev1.ServiceSpec{Ports: w.servicePorts}})
 		},
 		func() error { return create(ctx, b.RbacV1().Roles(t.namespace), role) },
 		func() error {
@@ -121,6 +132,7 @@ func (t *tenant) pod(i int, node string) *corev1.Pod {
 	pod := harness.NewPod(fmt.Sprint("pod-", i), t.attributes(i))
 	pod.Spec.NodeName, pod.Spec.ServiceAccountName = node, accountName(i%t.accounts)
 	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, t.companions...)
 	pod.Spec.Containers[0].Image = cluster.Busybox
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = t.subPath
 	return pod
@@ -135,7 +147,7 @@ func (t *tenant) change(secret int, mark []byte) *rest.Request {
 	data[changingKey] = bytes.Clone(data[changingKey])
 	copy(data[changingKey], mark)
 	return t.CoreV1().RESTClient().Put().Namespace(t.namespace).Resource("secrets").Name(secretName(secret)).
-		Body(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: secretName(secret)}, Data: data})
+		Body(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: secretName(secret)}, Type: t.secretType, Data: data})
 }
 
 // update changes a Secret, and adds the time from sending that until all the volumes show it.

@@ -24,7 +24,7 @@ func inputs() []input {
     path: values.yaml
     template: "db:\n  user: ${key0}\n  password: ${key1}\n  url: postgres://${key2|url}@db/${key3|url}\n"
     envFrom: [{secretRef: {name: secret-0}}]`
-	return []input{
+	return append([]input{
 		{"volumes", "%d volumes", 1100, true, func(n int) workload { return workload{pods: n} }},
 		{"secrets", "%d distinct Secrets", 1000, true, func(n int) workload { return workload{pods: n, secrets: n} }},
 		{"accounts", "%d ServiceAccounts", fullNode, true, func(n int) workload { return workload{pods: n, accounts: n} }},
@@ -38,7 +38,7 @@ func inputs() []input {
 		{"plain", "%d plain volumes", fullNode, false, func(n int) workload {
 			return workload{pods: n, attributes: always("secretName", secretName(0), "layout", "plain")}
 		}},
-	}
+	}, contents()...)
 }
 
 // always gives every pod the same attributes, listed as name, value.
