@@ -96,6 +96,7 @@ func (m *Metrics) Handler(report func() status.Report, memory *budget.Budget) ht
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 		}
 		node := report()
+		node.Volumes = slices.DeleteFunc(node.Volumes, func(v status.Volume) bool { return v.State == status.Publishing })
 		byReason, longest := staleness(node.Volumes)
 		for reason, count := range byReason {
 			emit(stale, float64(count), string(reason))

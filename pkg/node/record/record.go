@@ -48,6 +48,16 @@ type Volume struct {
 	Secret     map[string][]byte `json:"secret,omitempty"`
 
 	Reload *Reload `json:"reload,omitempty"`
+	Note   *Note   `json:"note,omitempty"`
+}
+
+// Note is what status shows of a volume whose files stand still.
+type Note struct {
+	// Versions holds, by KIND/NAMESPACE/NAME, the versions that the files have at least.
+	Versions   map[string]string `json:"versions,omitempty"`
+	StaleSince time.Time         `json:"staleSince,omitzero"`
+	// Announced is whether the pod has had an Event that says so.
+	Announced bool `json:"announced,omitempty"`
 }
 
 // Object is a Secret or ConfigMap in the volume's namespace.

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/fault"
@@ -23,6 +24,8 @@ const (
 	// A volume that flaps gets eventBurst Events, then one every eventEvery.
 	eventBurst = 20
 	eventEvery = time.Minute
+	// remindEvery keeps a stale volume in kubectl describe. Events expire, by default in an hour.
+	remindEvery = 10 * time.Minute
 )
 
 // health is what the outside world is told about a volume. It has a lock of its
@@ -35,8 +38,10 @@ type health struct {
 	deliveredAt time.Time
 
 	// Guarded by the target's lock.
-	announced announcement
-	events    *rate.Limiter
+	adopted     time.Time
+	announced   announcement
+	announcedAt time.Time
+	events      *rate.Limiter
 }
 
 // announcement is what makes an Event news. The zero value is a fresh volume.
@@ -68,10 +73,11 @@ func (h *health) set(err error) (staleFor time.Duration, previous error) {
 }
 
 // report publishes the outcome of a refresh. Unless it returns zero, an Event
-// has been put off and report must be called again after that long.
+// may be due later, and report must be called again after that long.
 func (v *volume) report(err error, cleared bool) (again time.Duration) {
 	h := &v.health
 	staleFor, previous := h.set(err)
+	defer v.saveNote(false)
 	wasStale := previous != nil && !errors.Is(previous, errUnread)
 	switch {
 	case err == nil && wasStale:
@@ -82,27 +88,34 @@ func (v *volume) report(err error, cleared bool) (again time.Duration) {
 
 	news := announcement{cleared: cleared}
 	if reason := fault.ReasonOf(err); reason == fault.Unavailable {
-		if staleFor < outageGrace {
-			return outageGrace - staleFor
+		if left := outageGrace - min(staleFor, time.Since(h.adopted)); left > 0 {
+			return left
 		}
 		news.cause = string(reason)
 	} else if err != nil {
 		news.cause = err.Error()
 	}
 	if news == h.announced {
-		return 0
+		if err == nil {
+			return 0
+		}
+		if left := remindEvery - time.Since(h.announcedAt); left > 0 {
+			return left
+		}
 	}
 	if h.events == nil {
 		h.events = rate.NewLimiter(rate.Every(eventEvery), eventBurst)
 	}
-	if !h.events.Allow() || !v.announce(err, cleared) {
+	if !h.events.Allow() || !v.announce(err, cleared, staleFor) {
 		return eventEvery
 	}
-	h.announced = news
+	if h.announced, h.announcedAt = news, time.Now(); err != nil {
+		return remindEvery
+	}
 	return 0
 }
 
-func (v *volume) announce(err error, cleared bool) (queued bool) {
+func (v *volume) announce(err error, cleared bool, staleFor time.Duration) (queued bool) {
 	eventType, reason := corev1.EventTypeWarning, "VolumeStale"
 	var message string
 	switch {
@@ -112,6 +125,8 @@ func (v *volume) announce(err error, cleared bool) (queued bool) {
 	case cleared:
 		reason = "VolumeCleared"
 		message = fmt.Sprintf("Volume %q was emptied because of onSourceLoss: clear (%s): %v", v.name, fault.ReasonOf(err), err)
+	case staleFor >= remindEvery:
+		message = fmt.Sprintf("Volume %q has been stale for %s and keeps its last contents (%s): %v", v.name, duration.HumanDuration(staleFor), fault.ReasonOf(err), err)
 	default:
 		message = fmt.Sprintf("Volume %q is stale and keeps its last contents (%s): %v", v.name, fault.ReasonOf(err), err)
 	}

@@ -50,13 +50,15 @@ type Manager struct {
 
 	mu      sync.Mutex
 	volumes map[string]*volume
+	// publishing are the volumes whose first publish is under way.
+	publishing map[string]*volume
 	// untracked are mounted targets that no intact record describes.
 	untracked map[string]bool
 }
 
 // NewManager returns a Manager without volumes. Call Recover before serving.
 func NewManager(config Config) *Manager {
-	return &Manager{Config: config, volumes: map[string]*volume{}, untracked: map[string]bool{}}
+	return &Manager{Config: config, volumes: map[string]*volume{}, publishing: map[string]*volume{}, untracked: map[string]bool{}}
 }
 
 func (m *Manager) lock(ctx context.Context, target string) (unlock func(), err error) {
@@ -87,6 +89,7 @@ func (m *Manager) track(v *volume) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.volumes[v.target] = v
+	delete(m.publishing, v.target)
 	delete(m.untracked, v.target)
 }
 
@@ -121,6 +124,9 @@ func (m *Manager) Usage(id, target string) (usage tmpfs.Usage, err error) {
 func (m *Manager) Stop(ctx context.Context) {
 	for _, v := range m.allVolumes() {
 		if unlock, err := m.lock(ctx, v.target); err == nil {
+			if !v.closed {
+				v.saveNote(true)
+			}
 			m.forget(v.target)
 			unlock()
 		}

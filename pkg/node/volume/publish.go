@@ -130,6 +130,7 @@ func (m *Manager) publishFirst(ctx context.Context, req Request) error {
 	if err != nil {
 		return err
 	}
+	defer m.reportPublishing(v)()
 	if err := v.awaitFirstWrite(ctx, began.Add(arrivalWait)); err != nil {
 		v.close()
 		// After a final error kubelet never unpublishes.
@@ -184,13 +185,16 @@ func (v *volume) writeFirst() error {
 		return err
 	}
 	v.record.MatchedPairs = v.rendered.pairs.matched
+	v.health.setCurrent(in.objects, v.deliveredAt)
+	if v.spec.Frozen {
+		v.record.Note = v.note()
+	}
 	if err := v.save(v.record); err != nil {
 		return err
 	}
 	if _, err := v.write(t); err != nil {
 		return err
 	}
-	v.health.setCurrent(in.objects, v.deliveredAt)
 	if v.spec.Frozen {
 		v.unsubscribe()
 		v.files.tree, v.files.dir = nil, nil

@@ -88,9 +88,11 @@ func (v *volume) resume(mount *tmpfs.Mount) error {
 		v.close()
 		return err
 	}
+	v.adoptNote()
 	if v.spec.Frozen {
 		v.unsubscribe()
 	} else {
+		v.health.adopted = time.Now()
 		_, _ = v.health.set(errUnread)
 		for _, s := range v.subscriptions {
 			s.Resume()
