@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/content/access"
+	"github.com/keymount/keymount/pkg/node/answer"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/driver"
 	"github.com/keymount/keymount/pkg/node/kube"
@@ -139,6 +140,7 @@ func startVolumes(ctx context.Context, o *options, client *kube.Client, instrume
 	if err := volumes.Recover(ctx, filepath.Join(o.kubeletDir, "pods")); err != nil {
 		return nil, err
 	}
+	volumes.Pods.Observer = answer.NewDesk(ctx, answer.Config{Report: volumes.ReportPod, Send: volumes.Events.Send})
 	go volumes.Pods.Run(ctx)
 	return volumes, nil
 }

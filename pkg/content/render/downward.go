@@ -11,6 +11,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/status"
 )
 
 // podField returns a field as kubelet writes it. An absent label or annotation is empty.
@@ -90,6 +91,10 @@ func (p *Plan) KeepOfPod(pod *corev1.Pod) *corev1.Pod {
 		case spec.FieldAnnotations:
 			kept.Annotations = keepEntry(kept.Annotations, pod.Annotations, field.Key)
 		}
+	}
+	// A question about the files must not change them, or reload their application.
+	if delete(kept.Annotations, status.AskAnnotation); len(kept.Annotations) == 0 {
+		kept.Annotations = nil
 	}
 	for c := range containers(pod) {
 		if names, read := resources[c.Name]; read {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,7 @@ type Events struct {
 	ctx    context.Context
 	client *Client
 	source corev1.EventSource
+	serial atomic.Uint32
 
 	mu sync.Mutex
 	// queues holds the namespaces that have a goroutine, with the Event that it is sending first.
@@ -55,28 +57,30 @@ func (e *Events) Record(about corev1.ObjectReference, eventType, reason, message
 	if len(queue) == eventsPerNamespace {
 		return false
 	}
-	now := metav1.Now()
-	e.queues[about.Namespace] = append(queue, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: fmt.Sprintf("%s.%x.%x", about.UID, now.UnixNano(), len(queue))},
-		InvolvedObject: about,
-		Type:           eventType,
-		Reason:         reason,
-		Message:        message,
-		Source:         e.source,
-		FirstTimestamp: now,
-		LastTimestamp:  now,
-		Count:          1,
-	})
+	e.queues[about.Namespace] = append(queue, e.stamp(&corev1.Event{InvolvedObject: about, Type: eventType, Reason: reason, Message: message}))
 	if len(queue) == 0 {
 		go e.drain(e.queues[about.Namespace][0])
 	}
 	return true
 }
 
+// Send writes an Event now, ahead of its namespace's queue.
+func (e *Events) Send(ctx context.Context, event *corev1.Event) error {
+	return e.send(ctx, e.stamp(event))
+}
+
+// stamp gives an Event its name, source and time.
+func (e *Events) stamp(event *corev1.Event) *corev1.Event {
+	now := metav1.Now()
+	event.Namespace, event.Name = event.InvolvedObject.Namespace, fmt.Sprintf("%s.%x.%x", event.InvolvedObject.UID, now.UnixNano(), e.serial.Add(1))
+	event.Source, event.FirstTimestamp, event.LastTimestamp, event.Count = e.source, now, now, 1
+	return event
+}
+
 // drain sends the first Event of a queue, and then the others.
 func (e *Events) drain(event *corev1.Event) {
 	for ; event != nil; event = e.next(event.Namespace) {
-		if err := e.send(event); err != nil && e.ctx.Err() == nil {
+		if err := e.send(e.ctx, event); err != nil && e.ctx.Err() == nil {
 			klog.ErrorS(err, "Could not write an Event", "pod", klog.KRef(event.Namespace, event.InvolvedObject.Name), "reason", event.Reason)
 		}
 	}
@@ -96,16 +100,16 @@ func (e *Events) next(namespace string) *corev1.Event {
 }
 
 // send waits out an outage, since that is what some Events are about.
-func (e *Events) send(event *corev1.Event) error {
+func (e *Events) send(ctx context.Context, event *corev1.Event) error {
 	for refusals := 0; ; {
 		err := e.client.Link.Admit()
 		if err == nil {
-			_, err = do(e.ctx, e.client.own.Post().MaxRetries(0).Namespace(event.Namespace).Resource("events").Body(event))
+			_, err = do(ctx, e.client.own.Post().MaxRetries(0).Namespace(event.Namespace).Resource("events").Body(event))
 			if err == nil || apierrors.IsAlreadyExists(err) {
 				return nil
 			}
 			outage := apierrors.ReasonForError(err) == metav1.StatusReasonUnknown || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)
-			if !outage && e.client.Ready(e.ctx, Caller{Reader: access.Driver}) == nil {
+			if !outage && e.client.Ready(ctx, Caller{Reader: access.Driver}) == nil {
 				refusals++
 			}
 		}
@@ -113,8 +117,8 @@ func (e *Events) send(event *corev1.Event) error {
 			return err
 		}
 		select {
-		case <-e.ctx.Done():
-			return e.ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		case <-time.After(wait.Jitter(eventRetry, 1)):
 		}
 	}

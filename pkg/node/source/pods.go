@@ -29,8 +29,18 @@ type PodRef struct {
 	ServiceAccount  string
 }
 
+// Observer hears of the pods that use the driver, whether or not their volumes
+// are published. Neither method may block.
+type Observer interface {
+	Observe(pod *corev1.Pod)
+	Forget(gone func(types.UID) bool)
+}
+
 // Pods watches the pods of this node, and caches those that use the driver.
 type Pods struct {
+	// Observer may be set before Run.
+	Observer Observer
+
 	client       *kube.Client
 	budget       *budget.Budget
 	node, driver string
@@ -105,7 +115,8 @@ func (p *Pods) verify(pod *corev1.Pod, ref PodRef, use func(*corev1.Pod) error) 
 // offer takes in a version of a pod, from a list or else from the watch.
 func (p *Pods) offer(pod *corev1.Pod, listed bool) {
 	var encoded []byte
-	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == p.driver }) && pod.Size() <= maxCachedPod {
+	usesDriver := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == p.driver })
+	if usesDriver && pod.Size() <= maxCachedPod {
 		encoded, _ = pod.Marshal() // Without it, the pod is read when it is needed.
 	}
 	p.mu.Lock()
@@ -116,6 +127,19 @@ func (p *Pods) offer(pod *corev1.Pod, listed bool) {
 	p.mu.Unlock()
 	for _, f := range followers {
 		f.offer(pod, listed)
+	}
+	if usesDriver && p.Observer != nil {
+		p.Observer.Observe(pod)
+	}
+}
+
+// forget drops the pods that are gone.
+func (p *Pods) forget(gone func(types.UID) bool) {
+	p.mu.Lock()
+	maps.DeleteFunc(p.encoded, func(uid types.UID, _ []byte) bool { return gone(uid) })
+	p.mu.Unlock()
+	if p.Observer != nil {
+		p.Observer.Forget(gone)
 	}
 }
 

@@ -4,7 +4,6 @@ package source
 
 import (
 	"context"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,8 +31,8 @@ func (s podStore) list(ctx context.Context) (runtime.Object, error) {
 	if err != nil {
 		return nil, podsError(err)
 	}
+	s.forget(func(uid types.UID) bool { return !present[uid] })
 	s.mu.Lock()
-	maps.DeleteFunc(s.encoded, func(uid types.UID, _ []byte) bool { return !present[uid] })
 	s.listed = true
 	s.mu.Unlock()
 	// Recovered volumes whose pods are gone have been waiting for this.
@@ -82,9 +81,7 @@ func (s podStore) Update(obj any) error {
 
 func (s podStore) Delete(obj any) error {
 	if pod, ok := obj.(*corev1.Pod); ok {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.encoded, pod.UID)
+		s.forget(func(uid types.UID) bool { return uid == pod.UID })
 	}
 	return nil
 }
