@@ -17,8 +17,9 @@ HELM = "$$(deploy/scripts/conda helm kubernetes-helm=4.2)/helm"
 GOLANGCI_LINT = "$$(deploy/scripts/conda golangci-lint golangci-lint=2.12.2)/golangci-lint"
 SHELLCHECK = "$$(deploy/scripts/conda shellcheck shellcheck)/shellcheck"
 
+# $(call PLAIN,VERSION) prints the chart as it is installed on that version of Kubernetes.
 PLAIN = { echo '\# Generated from deploy/chart by "make generate". Do not edit.'; \
-	$(HELM) template keymount deploy/chart --namespace keymount-system --set namespace.create=true; }
+	$(HELM) template keymount deploy/chart --namespace keymount-system --set namespace.create=true --kube-version $(1); }
 
 .PHONY: help build demo test sanity e2e bench soak fuzz lint vulncheck check-chart generate image dist clean
 
@@ -67,7 +68,8 @@ check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that
 	$(HELM) lint --strict --quiet deploy/chart
 	$(PROMTOOL) check rules deploy/chart/files/alerts.yaml
 	$(PROMTOOL) test rules test/alerts/alerts_test.yaml
-	$(PLAIN) | diff -u deploy/plain/keymount.yaml -
+	$(call PLAIN,1.35.0) | diff -u deploy/plain/keymount.yaml -
+	$(call PLAIN,1.36.0) | diff -u deploy/plain/1.36/keymount.yaml -
 
 # $(call unpack,PACKAGE,PATH) takes one program out of a Debian package, because installing that would start a server.
 define unpack
@@ -98,7 +100,8 @@ bin/listener.tar: $(wildcard test/listener/*.go test/listener/*/*.go)
 	deploy/scripts/image busybox localhost/listener:1 $@ bin/listener
 
 generate: ## Write deploy/plain from the chart
-	plain=$$($(PLAIN)) && echo "$$plain" >deploy/plain/keymount.yaml
+	plain=$$($(call PLAIN,1.35.0)) && echo "$$plain" >deploy/plain/keymount.yaml
+	plain=$$($(call PLAIN,1.36.0)) && echo "$$plain" >deploy/plain/1.36/keymount.yaml
 
 image: ## Build the Dockerfile with buildah into bin/image.tar (IMAGE=name)
 	deploy/scripts/image driver $(IMAGE) bin/image.tar

@@ -31,7 +31,7 @@ func TestDriverCannotReadSecretsOrChangePods(t *testing.T) {
 
 func TestChartOptionsAreValidForTheAPIServer(t *testing.T) {
 	t.Parallel()
-	manifests, err := renderChart(t, "--set", "kubeletDir=/var/snap/microk8s/common/var/lib/kubelet/,memoryBudget=2Gi,maxUnavailable=3",
+	manifests, err := renderChart(t, "--kube-version", "1.35.0", "--set", "kubeletDir=/var/snap/microk8s/common/var/lib/kubelet/,memoryBudget=2Gi,maxUnavailable=3",
 		"--set", "namespace.create=true,openshift.enabled=true,dashboard.enabled=true,podLabels.team=storage,imagePullSecrets[0].name=pull",
 		"--set", "trustedNamespaces={default,trusted},image.digest=sha256:"+strings.Repeat("0", 64),
 		"--set-literal", "selinuxContext=system_u:object_r:container_file_t:s0:c1,c2")

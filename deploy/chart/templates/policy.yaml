@@ -29,13 +29,16 @@
     # Only kubelet can resolve every subPathExpr.
     - name: computed
       expression: variables.mounts.map(list, list.map(m, has(m.subPathExpr), m.name))
-    # No container mounts a companion, so a second pass finds nothing to do. A secret or configMap
-    # volume has the shape of one projected source, and is checked as that.
+    # A volume that is not projected has the shape of one source, and is checked as that.
+    - name: sources
+      expression: >-
+        object.spec.volumes.map(v, !has(v.projected) ? [v] :
+          has(v.projected.sources) && v.projected.sources != null ? v.projected.sources : [])
+    # No container mounts a companion, so a second pass finds nothing to do.
     - name: chosen
       expression: >-
         object.spec.volumes.transformList(i, v,
-          (has(v.secret) || has(v.configMap) || has(v.projected) && size(v.projected.?sources.orValue([])) <= 1024) &&
-          (has(v.projected) ? v.projected.?sources.orValue([]) : [v]).all(s,
+          !has(v.downwardAPI) && size(variables.sources[i]) <= 1024 && variables.sources[i].all(s,
             (has(s.secret) || has(s.configMap) || has(s.downwardAPI)) &&
             s.?secret.or(s.?configMap).or(s.?downwardAPI).value().?items.orValue([]).all(f,
               !f.path.matches(r'^(\./+)+\.\.') &&
