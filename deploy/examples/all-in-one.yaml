@@ -16,41 +16,12 @@ data:
   region: north
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: all-in-one
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: all-in-one
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [api]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [settings, overrides]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: all-in-one
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: all-in-one}
-subjects:
-  - {kind: ServiceAccount, name: all-in-one}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: all-in-one
   labels:
     track: stable
 spec:
-  serviceAccountName: all-in-one
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -75,3 +46,10 @@ spec:
                 items:
                   - {path: pod/labels, fieldRef: {fieldPath: metadata.labels}}
                   - {path: pod/node, fieldRef: {fieldPath: spec.nodeName}}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: inputs
+      projected:
+        sources:
+          - secret: {name: api}
+          - configMap: {name: settings}
+          - configMap: {name: overrides, optional: true}

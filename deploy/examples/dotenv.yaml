@@ -8,35 +8,10 @@ stringData:
   API_TOKEN: it's $ecret
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: dotenv
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: dotenv
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [app-env]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: dotenv
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dotenv}
-subjects:
-  - {kind: ServiceAccount, name: dotenv}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: dotenv
 spec:
-  serviceAccountName: dotenv
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -56,3 +31,6 @@ spec:
                 format: dotenv
                 envFrom:
                   - secretRef: {name: app-env}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: inputs
+      secret: {secretName: app-env}

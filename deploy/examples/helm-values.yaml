@@ -16,39 +16,10 @@ data:
   DB_HOST: db.internal
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: helm-values
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: helm-values
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [db-credentials]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [db-settings]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: helm-values
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: helm-values}
-subjects:
-  - {kind: ServiceAccount, name: helm-values}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: helm-values
 spec:
-  serviceAccountName: helm-values
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -74,3 +45,9 @@ spec:
                 envFrom:
                   - secretRef: {name: db-credentials}
                   - configMapRef: {name: db-settings}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: inputs
+      projected:
+        sources:
+          - secret: {name: db-credentials}
+          - configMap: {name: db-settings}

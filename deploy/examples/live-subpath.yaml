@@ -9,35 +9,10 @@ data:
     workers = 4
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: live-subpath
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: live-subpath
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [app-conf]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: live-subpath
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: live-subpath}
-subjects:
-  - {kind: ServiceAccount, name: live-subpath}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: live-subpath
 spec:
-  serviceAccountName: live-subpath
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -50,5 +25,7 @@ spec:
       csi:
         driver: csi.keymount.dev
         readOnly: true
-        volumeAttributes:
-          configMapName: app-conf
+        volumeAttributes: {from: conf-source}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: conf-source
+      configMap: {name: app-conf}

@@ -9,17 +9,10 @@ stringData:
   signing-key: not-for-this-pod
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: node-publish-secret
-automountServiceAccountToken: false
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: node-publish-secret
 spec:
-  serviceAccountName: node-publish-secret
   terminationGracePeriodSeconds: 1
   containers:
     - name: app

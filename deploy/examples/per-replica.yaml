@@ -1,4 +1,5 @@
-# Each replica of a StatefulSet mounts its own Secret. They share a ServiceAccount, so the grant covers both.
+# Each replica of a StatefulSet mounts its own Secret. A companion cannot name it, so this needs a grant.
+# The replicas share a ServiceAccount, whose token no container gets.
 #   kubectl exec per-replica-1 -- cat /identity/password
 apiVersion: v1
 kind: Secret

@@ -15,35 +15,10 @@ stringData:
   password: example-password
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: pgpass
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: pgpass
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [orders-db, reports-db]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: pgpass
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pgpass}
-subjects:
-  - {kind: ServiceAccount, name: pgpass}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: pgpass
 spec:
-  serviceAccountName: pgpass
   terminationGracePeriodSeconds: 1
   securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000}
   containers:
@@ -71,3 +46,9 @@ spec:
                     valueFrom: {secretKeyRef: {name: orders-db, key: password}}
                   - name: REPORTS
                     valueFrom: {secretKeyRef: {name: reports-db, key: password}}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: inputs
+      projected:
+        sources:
+          - secret: {name: orders-db}
+          - secret: {name: reports-db}

@@ -9,35 +9,10 @@ stringData:
   password: not-for-this-pod
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: selected-key
-automountServiceAccountToken: false
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: selected-key
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [debug-secret]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: selected-key
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: selected-key}
-subjects:
-  - {kind: ServiceAccount, name: selected-key}
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: selected-key
 spec:
-  serviceAccountName: selected-key
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -50,8 +25,10 @@ spec:
       csi:
         driver: csi.keymount.dev
         readOnly: true
-        volumeAttributes:
-          secretName: debug-secret
-          items: |
-            - key: username
-              path: testing/secret
+        volumeAttributes: {from: creds-source}
+    # No container mounts this companion. It lets the node read what it names, so the pod needs no Role.
+    - name: creds-source
+      secret:
+        secretName: debug-secret
+        items:
+          - {key: username, path: testing/secret}

@@ -8,17 +8,10 @@ stringData:
   password: example-password
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: trusted-namespace
-automountServiceAccountToken: false
----
-apiVersion: v1
 kind: Pod
 metadata:
   name: trusted-namespace
 spec:
-  serviceAccountName: trusted-namespace
   terminationGracePeriodSeconds: 1
   containers:
     - name: app

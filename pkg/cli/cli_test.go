@@ -55,7 +55,8 @@ func TestGolden(t *testing.T) {
 	for name, line := range map[string]string{
 		"render":        "render -f testdata/app.yaml",
 		"render-faults": "render -f testdata/faults.yaml",
-		"rbac":          "rbac -f testdata/app.yaml",
+		"rbac":          "rbac -f testdata/app.yaml --allow-exposure",
+		"rbac-refused":  "rbac -f testdata/app.yaml",
 		"rbac-trusted":  "rbac -f testdata/app.yaml --trusted-namespaces shop,certs",
 		"rbac-faults":   "rbac -f testdata/faults.yaml",
 	} {
@@ -68,11 +69,21 @@ func TestGolden(t *testing.T) {
 }
 
 func TestExamplesAreWhatTheCommandsPrint(t *testing.T) {
-	golden(t, examples+"kustomize/rbac.yaml", run(t, "", "rbac -f "+examples+"kustomize/deployment.yaml").stdout)
-	migrated := run(t, "", "migrate -f "+examples+"migration/before.yaml")
-	golden(t, examples+"migration/after.yaml", migrated.stdout)
-	assert.Contains(t, migrated.stderr, `subPath "app.conf" will follow updates`)
-	assert.Contains(t, migrated.stderr, `ServiceAccount "web" needs get, list and watch on ConfigMap "default/settings"`)
+	golden(t, examples+"migration/after.yaml", run(t, "", "migrate -f "+examples+"migration/before.yaml").stdout)
+}
+
+func TestOnlyTheExamplesWithARoleNeedOne(t *testing.T) {
+	files, err := filepath.Glob(examples + "*.yaml")
+	require.NoError(t, err)
+	for _, file := range append(files, examples+"migration/after.yaml", examples+"kustomize/deployment.yaml") {
+		line := "rbac -n default -f " + file
+		if strings.Contains(file, "trusted") {
+			line += " --trusted-namespaces default"
+		}
+		r := run(t, "", line)
+		assert.Zero(t, r.code, "%s\n%s", file, r.stderr)
+		assert.Equal(t, strings.Contains(read(t, file), "kind: Role"), r.stdout != "", file)
+	}
 }
 
 func TestRenderWritesOneVolume(t *testing.T) {
@@ -94,7 +105,9 @@ metadata: {%s}
 spec:
   template:
     spec:
-      containers: [{name: c}]
+      serviceAccountName: app
+      automountServiceAccountToken: false
+      containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]
       volumes:
         - {name: v, csi: {driver: csi.keymount.dev, readOnly: true, volumeAttributes: {%s}}}
 `, kind, metadata, attributes)
@@ -102,6 +115,8 @@ spec:
 
 func TestOutcomes(t *testing.T) {
 	web := workload("Deployment", "name: web", "secretName: db")
+	from := workload("Deployment", "name: web", "from: s") + "        - {name: s, secret: {secretName: db, items: [{key: k, path: run, mode: 0755}]}}\n"
+	service := workload("Job", "name: j", `sources: "[service: {name: db}]"`)
 	secret := func(data string) string {
 		return "---\n{kind: Secret, metadata: {name: db}, data: {k: " + data + "}}\n"
 	}
@@ -127,18 +142,27 @@ func TestOutcomes(t *testing.T) {
 		{"", "status -o yaml", 2, "use json"},
 		{"kind: Service", "render -f -", 0, "warning: the input has no Keymount volume"},
 		{web, "render -f - --volume w", 1, `no Keymount volume "w"`},
-		{web, "render -f - --allow-missing", 0, `warning: <stdin>:9: Deployment "default/web", volume "v": secretName: Secret "default/db" is not in the input`},
+		{web, "render -f - --allow-missing", 0, `warning: <stdin>:11: Deployment "default/web", volume "v": secretName: Secret "default/db" is not in the input`},
+		{web, "render -f -", 1, "(add it with -f, or pass --allow-missing)"},
+		{web, "render -f - --allow-missing", 0, "(add it with -f)"},
+		{from, "render -f -", 1, `<stdin>:11: Deployment "default/web", volume "v": from: Secret "default/db" is not in the input`},
+		{from, "render -f - --allow-missing", 0, "(add it with -f)"},
+		{from + secret("eA=="), "render -f -", 0, "0755   0:0     1      run\n"},
+		{service, "render -f -", 1, `Service "default/db" is not in the input`},
+		{service + "---\n{kind: Service, metadata: {name: db}, spec: {ports: [{name: sql, port: 5432}]}}", "render -f -", 0, "4      ports/sql\n"},
+		{service, "rbac -f - --no-node-access", 0, "need no grant"},
+		{from, "rbac -f -", 0, "need no grant"},
+		{from, "rbac -f - --no-node-access", 0, "- db\n"},
+		{"kind: Other\nlist: [" + strings.Repeat("1,", 3<<20) + "]", "render -f -", 1, "too many for its size"},
 		{web + secret("eA==") + secret("eA=="), "render -f -", 0, "0644"},
-		{web + secret("eA==") + secret("eQ=="), "render -f -", 1, "is also at <stdin>:11"},
-		{web + "---\n{kind: Secret, metadata: {name: DB}}", "render -f -", 1, "<stdin>:11 has no valid metadata.name"},
+		{web + secret("eA==") + secret("eQ=="), "render -f -", 1, "is also at <stdin>:13"},
+		{web + "---\n{kind: Secret, metadata: {name: DB}}", "render -f -", 1, "<stdin>:13 has no valid metadata.name"},
 		{delivered, "render -f -", 1, "nodePublishSecretRef"},
 		{delivered + secret("/w=="), "render -f -", 1, "is binary"},
 		{delivered, "rbac -f -", 0, "need no grant"},
 		{strings.Replace(web, "csi.keymount.dev", "my.driver", 1), "rbac -f - --driver-name my.driver", 0, "- db\n"},
 		{web + web, "rbac -f -", 0, "- db\n"},
-		{web + strings.Replace(web, ": db", ": other", 1), "rbac -f -", 1, "with other needs"},
 		{workload("Job", "name: j", `secretName: "0123"`), "rbac -f - -n no", 0, "namespace: \"no\"\n"},
-		{workload("Job", "name: j", `sources: "[secret: {name: a}, configMap: {name: a}]"`), "rbac -f -", 0, `both named "a"`},
 		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "rbac -f -", 1, "cannot list"},
 		{workload("DaemonSet", "name: d", "secretName: $(NODE_NAME)") + secret("eA=="), "render -f - --node-name db", 0, "0644"},
 		{workload("DaemonSet", "name: d", "secretName: db-$(NODE_NAME)"), "render -f -", 1, "pass --node-name"},
@@ -146,17 +170,17 @@ func TestOutcomes(t *testing.T) {
 		{workload("DaemonSet", "name: d", `sources: "[secret: {name: $(NODE_NAME), namespace: b}]"`), "rbac -f - -n a --trusted-namespaces a,b", 1, "cannot list"},
 		{web, "rbac -f - --trusted-namespaces default", 1, "pass -n"},
 		{web + secret("eA=="), "render -f - -o yaml", 2, "-o ./yaml"},
-		{web + encrypted, "render -f -", 1, "<stdin>:11 is encrypted"},
-		{web + encrypted, "render -f - --allow-missing", 0, "<stdin>:11 is encrypted"},
+		{web + encrypted, "render -f -", 1, "<stdin>:13 is encrypted"},
+		{web + encrypted, "render -f - --allow-missing", 0, "<stdin>:13 is encrypted"},
 		{web + encrypted + secret("eA=="), "render -f -", 0, "0644"},
-		{web + secret("eA==") + stray, "render -f -", 0, `warning: <stdin>:17: HelmRelease "default/h": this Keymount volume is not in the spec.volumes`},
-		{web + stray, "rbac -f -", 0, "warning: <stdin>:15: HelmRelease"},
-		{strings.Replace(web, "    spec:\n", "    spek:\n", 1), "render -f -", 0, "warning: <stdin>:9: Deployment"},
+		{web + secret("eA==") + stray, "render -f -", 0, `warning: <stdin>:19: HelmRelease "default/h": this Keymount volume is not in the spec.volumes`},
+		{web + stray, "rbac -f -", 0, "warning: <stdin>:17: HelmRelease"},
+		{strings.Replace(web, "    spec:\n", "    spek:\n", 1), "render -f -", 0, "warning: <stdin>:11: Deployment"},
 		{workload("Job", "name: j", "secretName: db-$(POD_ORDINAL)"), "rbac -f -", 1, "StatefulSet"},
 		{perPod, "rbac -f -", 0, "spec.replicas is not set"},
 		{perPod + "  replicas: 2000000000\n", "rbac -f -", 1, "at most 10000 replicas"},
 		{crossing, "rbac -f -", 1, "pass -n"},
-		{crossing, "rbac -f - -n shop", 0, "name: default\n    namespace: shop\n"},
+		{crossing, "rbac -f - -n shop", 0, "name: app\n    namespace: shop\n"},
 	} {
 		r := run(t, c.stdin, c.line)
 		assert.Equal(t, c.code, r.code, "%s\n%s", c.line, r.stderr)
@@ -183,7 +207,8 @@ func TestRoleNamesFollowTheWorkload(t *testing.T) {
 		assert.LessOrEqual(t, len(got), 63)
 		names[got] = true
 	}
-	assert.True(t, names[name("Job", "namespace: a, name: b-c", "changed")], "a later run replaces the Role")
+	assert.True(t, names[name("Job", "namespace: a, name: b-c", "s")], "the same needs give the same Role")
+	assert.False(t, names[name("Job", "namespace: a, name: b-c", "changed")], "a rollback still needs the old Role")
 }
 
 func TestMigrateJoinsFiles(t *testing.T) {

@@ -51,8 +51,3 @@ func (in *input) load(cmd *cobra.Command) (*manifest.Set, error) {
 	}
 	return set, err
 }
-
-// addTrusted adds the flag for namespaces where pods need no grant.
-func addTrusted(cmd *cobra.Command) *[]string {
-	return cmd.Flags().StringSlice("trusted-namespaces", nil, "the driver's trusted namespaces, whose pods need no grant for their own objects")
-}

@@ -59,15 +59,18 @@ func TestManualScripts(t *testing.T) {
 	cluster := serve(t, node{name: "a", state: status.Fresh, version: "10"})
 	scripts := append(blocks(t, "cli.md", "sh"), blocks(t, "migration.md", "sh")...)
 	for _, command := range submatches(t, `keymount ([^|\n]+)`, strings.Join(scripts, "")) {
-		line := strings.ReplaceAll(command[1], "app.yaml", migrated)
+		line := command[1]
 		if strings.HasPrefix(line, "wait ") {
 			line += cluster
 		}
-		r := run(t, read(t, migrated), line)
+		input := migrated
+		if strings.HasPrefix(line, "rbac ") {
+			input = examples + "per-replica.yaml"
+		}
+		r := run(t, read(t, input), strings.ReplaceAll(line, "app.yaml", input))
 		assert.Zero(t, r.code, "%s\n%s", line, r.stderr)
 		assert.NotEmpty(t, r.stdout, line)
 	}
-	assert.Contains(t, read(t, examples+"kustomize/kustomization.yaml"), blocks(t, "migration.md", "yaml")[0])
 }
 
 // withVolume is the objects that the manual names, and a StatefulSet with the volume.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keymount/keymount/pkg/cli/grant"
 	"github.com/keymount/keymount/pkg/cli/migrate"
 )
 
@@ -14,19 +13,19 @@ func newMigrate(driver *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate -f FILE...",
 		Short: "Convert secret, configMap and projected volumes",
-		Long: `Print the manifests with their secret, configMap and projected volumes converted
-to Keymount volumes that hold the same files. All other text stays as it is.
+		Long: `Print the manifests as the label keymount.dev/live=true on their namespace would
+change their pods. Each secret, configMap and projected volume is renamed, and a
+Keymount volume with the same files takes its name. All other text stays as it is.
 
-Standard error lists the grants now needed, each subPath that becomes live, and
-each volume that was left alone because it cannot be converted exactly.`,
-		Example: `  # Convert a workload, and grant what it now needs
-  keymount migrate -f app.yaml > app-keymount.yaml
-  keymount rbac -f app-keymount.yaml > app-rbac.yaml
+The pods need no grant where the driver can read as the node, or in a trusted
+namespace. Standard error names each volume that was left alone, and why.`,
+		Example: `  # Convert a workload
+  keymount migrate -f app.yaml | kubectl apply -f -
 
   # See only what would change
   keymount migrate -f app.yaml | diff app.yaml -`,
 	}
-	in, trusted := addInput(cmd), addTrusted(cmd)
+	in := addInput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		set, err := in.load(cmd)
 		if err != nil {
@@ -39,20 +38,8 @@ each volume that was left alone because it cannot be converted exactly.`,
 		if _, err := io.WriteString(cmd.OutOrStdout(), result.Text); err != nil {
 			return err
 		}
-
-		grants, grantErr := grant.For(result.Converted, *trusted)
-		notes := result.Notes
-		for _, g := range grants {
-			notes = append(notes, g.Workload.Position().Errorf("%s: %s", g.Workload, g))
-		}
-		stderr := cmd.ErrOrStderr()
-		remark(stderr, "left alone", result.Skipped...)
-		remark(stderr, "note", notes...)
-		remark(stderr, "warning", append(grant.Warnings(grants, set), grantErr)...)
-		fmt.Fprintf(stderr, "Converted %s and left %d alone.\n", count(len(result.Converted), "volume"), len(result.Skipped))
-		if len(grants) > 0 {
-			fmt.Fprintf(stderr, "The pods need new grants to start: run \"%s rbac\" on the output.\n", cmd.Root().DisplayName())
-		}
+		remark(cmd.ErrOrStderr(), "left alone", result.Skipped...)
+		fmt.Fprintf(cmd.ErrOrStderr(), "Converted %s and left %d alone.\n", count(result.Converted, "volume"), len(result.Skipped))
 		return nil
 	}
 	return cmd

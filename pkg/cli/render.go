@@ -93,6 +93,9 @@ func (r *renderCommand) run(cmd *cobra.Command, _ []string) error {
 
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	store := inspect.NewStore(set)
+	if !r.allowMissing && r.dir == "" {
+		store.Otherwise = ", or pass --allow-missing"
+	}
 	var last *tree.Tree
 	warnings := inspect.Strays(set, *r.driver)
 	for _, i := range selected {

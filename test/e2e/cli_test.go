@@ -123,7 +123,7 @@ func TestRBACIsEnoughAndAllOfItIsNeeded(t *testing.T) {
 		p := corev1.Pod{TypeMeta: metav1.TypeMeta{Kind: "Pod"}, ObjectMeta: named(name)}
 		p.Spec.Containers = []corev1.Container{{}}
 		mounts := volume("v", data{"sources": "[configMap: {name: settings}, secret: {name: tls, namespace: " + shared.namespace + "}]"})
-		runsAs := func(p *corev1.Pod) { p.Spec.ServiceAccountName = name }
+		runsAs := func(p *corev1.Pod) { p.Spec.ServiceAccountName, p.Spec.AutomountServiceAccountToken = name, new(false) }
 		mounts(&p)
 		runsAs(&p)
 		manifest, err := yaml.Marshal(p)
@@ -156,19 +156,18 @@ func TestMigratedWorkloadSeesTheSameFiles(t *testing.T) {
 	require.Contains(t, want, "/app/creds/db/password 440 0:2000\nfirst-password")
 
 	after := s.keymount("", "migrate", "-f", before)
-	grants := s.keymount(after, "rbac", "-f", "-")
-	s.pipe("apply", grants)
+	assert.Empty(t, s.keymount(after, "rbac", "-f", "-"))
 	require.NoError(t, admin.Apply(t.Context(), s.namespace, after))
 	migrated := s.readyWith("app=web", builtIn)
 	assert.FileExists(t, migrated.onNode("all", "username"))
 	assert.Equal(t, want, view(migrated))
+	migrated.tokenReadsNoSecret()
 	s.kubectl("rollout", "status", "deployment/web")
 	s.configMap("settings", data{"app.conf": "live"})
 	migrated.waitFile("/app/app.conf", "live")
 
 	s.kubectl("apply", "--filename", before)
 	s.kubectl("rollout", "status", "deployment/web")
-	s.pipe("delete", grants)
 	assert.Equal(t, want, view(s.readyWith("app=web", migrated)), "after moving back")
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/keymount/keymount/test/cluster"
@@ -27,6 +28,7 @@ func TestExamples(t *testing.T) {
 		"joined-pem.yaml":          joinedPEM,
 		"live-subpath.yaml":        inOwnNamespace(liveSubPath),
 		"node-publish-secret.yaml": inOwnNamespace(nodePublishSecret),
+		"one-label.yaml":           inOwnNamespace(oneLabel),
 		"per-replica.yaml":         inOwnNamespace(perReplica),
 		"pgpass.yaml":              inOwnNamespace(pgpass),
 		"selected-key.yaml":        inOwnNamespace(selectedKey),
@@ -49,15 +51,34 @@ func TestExamples(t *testing.T) {
 func inOwnNamespace(check func(*scene)) func(*testing.T, string) {
 	return func(t *testing.T, file string) {
 		s := parallel(t)
+		s.waitDefaultAccount()
 		s.kubectl("apply", "--filename", file)
 		check(s)
 	}
 }
 
+// waitDefaultAccount waits until the namespace can take a pod that names no ServiceAccount.
+func (s *scene) waitDefaultAccount() {
+	s.Helper()
+	s.until(func() error {
+		_, err := admin.CoreV1().ServiceAccounts(s.namespace).Get(s.Context(), "default", metav1.GetOptions{})
+		return err
+	})
+}
+
+func oneLabel(s *scene) {
+	needPolicy(s.T)
+	p := s.ready("one-label")
+	assert.Equal(s, "example-passwordworkers = 4\n", p.exec("cat", "/creds/password", "/etc/app.conf"))
+	s.configMap("orders", data{"app.conf": "workers = 16\n"})
+	p.waitFile("/etc/app.conf", "workers = 16\n")
+}
+
 func selectedKey(s *scene) {
 	p := s.ready("selected-key")
 	assert.Equal(s, "admin", p.exec("cat", "/creds/testing/secret"))
-	assert.Empty(s, p.exec("sh", "-c", "grep -r not-for-this-pod /creds; ls /var/run/secrets 2>/dev/null; true"))
+	assert.Empty(s, p.exec("sh", "-c", "grep -r not-for-this-pod /creds; true"))
+	p.tokenReadsNoSecret()
 	s.kubectl("patch", "secret", "debug-secret", "--patch", `{"stringData": {"username": "root"}}`)
 	p.waitFile("/creds/testing/secret", "root")
 }

@@ -16,22 +16,22 @@ import (
 	"github.com/keymount/keymount/test/cluster"
 )
 
-// kustomization copies the example and the Component, and returns the example's directory.
-func (s *scene) kustomization() string {
+// kustomization returns a directory with the example's generators, the Component, and other workloads.
+func (s *scene) kustomization(workloads string) string {
 	s.Helper()
-	dir := s.TempDir()
-	for _, part := range []string{"kustomize-component", "examples/kustomize"} {
-		require.NoError(s, os.CopyFS(filepath.Join(dir, part), os.DirFS(admin.Path("deploy/"+part))))
-	}
-	return filepath.Join(dir, "examples/kustomize")
+	dir := s.copyOf(admin.Path("deploy/examples/kustomize"))
+	require.NoError(s, os.CopyFS(filepath.Join(dir, "component"), os.DirFS(admin.Path("deploy/kustomize-component"))))
+	s.editFile(dir+"/deployment.yaml", func(string) string { return workloads })
+	s.editFile(dir+"/kustomization.yaml", func(text string) string { return text + "components: [component]\n" })
+	return dir
 }
 
-// deploy applies what kustomize builds, and returns it.
+// deploy applies what kustomize builds, after its grants, and returns it.
 func (s *scene) deploy(dir string) string {
 	s.Helper()
 	built, err := cluster.Run(s.Context(), "", "kustomize", "build", dir)
 	require.NoError(s, err)
-	require.NoError(s, admin.Apply(s.Context(), s.namespace, built))
+	require.NoError(s, admin.Apply(s.Context(), s.namespace, s.keymount(built, "rbac", "-f", "-")+"---\n"+built))
 	return built
 }
 
@@ -76,7 +76,7 @@ func TestKustomizeNamesReachEveryKind(t *testing.T) {
 		{"batch/v1", "Job", "{template: TEMPLATE}"},
 		{"batch/v1", "CronJob", `{schedule: "@yearly", suspend: true, jobTemplate: {spec: {template: TEMPLATE}}}`},
 	}
-	documents := []string{"apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: web}\n"}
+	documents := []string{"apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: web}\nautomountServiceAccountToken: false\n"}
 	for _, k := range kinds {
 		labels, podSpec := "{kind: "+k.kind+"}", everyNameAttribute("Always")
 		if k.apiVersion == "batch/v1" {
@@ -86,40 +86,11 @@ func TestKustomizeNamesReachEveryKind(t *testing.T) {
 		documents = append(documents, fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: %s, labels: %s}\nspec: %s\n",
 			k.apiVersion, k.kind, strings.ToLower(k.kind), labels, fill.Replace(k.spec)))
 	}
-	workloads := strings.Join(documents, "---\n")
-	grants, err := s.tryKeymount(workloads, "rbac", "-f", "-")
-	require.NoError(t, err)
-	dir := s.kustomization()
-	s.editFile(dir+"/deployment.yaml", func(string) string { return workloads })
-	s.editFile(dir+"/rbac.yaml", func(string) string { return grants })
-	s.editFile(dir+"/kustomization.yaml", func(text string) string { return text + "namespace: " + s.namespace + "\n" })
-
-	built := s.deploy(dir)
+	built := s.deploy(s.kustomization(strings.Join(documents, "---\n")))
 	s.kubectl("create", "job", "now", "--from", "cronjob/shop-cronjob")
 	assert.Equal(t, 3*len(kinds), strings.Count(s.keymount(built, "render", "-f", "-"), ", volume "))
 	for _, k := range kinds {
 		got := s.readyWith("kind="+k.kind, nil).exec("cat", "/db/password", "/settings/host", "/numbered/delivered/password", "/numbered/configMapName9/host")
 		assert.Equal(t, strings.Repeat("first-passworddb.shop", 2), got, k.kind)
 	}
-}
-
-func TestKustomizeRolloutLeavesOldPodsTheirFiles(t *testing.T) {
-	s := parallel(t)
-	dir := s.kustomization()
-	s.deploy(dir)
-	old := s.readyWith("app=web", nil)
-
-	// This holds the rollout at the point where both pods run.
-	s.kubectl("patch", "deployment", "shop-web", "--patch", `{"spec": {"minReadySeconds": 500}}`)
-	s.editFile(dir+"/kustomization.yaml", strings.NewReplacer("first-password", "second-password").Replace)
-	s.deploy(dir)
-	assert.Equal(t, "second-password", s.readyWith("app=web", old).exec("cat", "/config/db/password"))
-
-	// The Role names only the new Secret now, which the old pod finds out at its next check.
-	s.kubectl("label", "secret", "--all", "touched=true")
-	old.event("VolumeStale", "shop-db-")
-	assert.Equal(t, "first-password", old.exec("cat", "/config/db/password"))
-
-	s.kubectl("patch", "deployment", "shop-web", "--patch", `{"spec": {"minReadySeconds": 0}}`)
-	require.NoError(t, admin.WaitGone(t.Context(), s.namespace, old.name))
 }

@@ -62,26 +62,31 @@ func (r reader) run(script string) string {
 	return out
 }
 
+// withNodeAccess adds to an install the one value that this release of Kubernetes needs.
+func withNodeAccess(script string) string {
+	return strings.Replace(script, "helm install ", "helm install --set nodeAccess.kubeconfig="+admin.Dir+"/node.conf ", 1)
+}
+
 func TestReadme(t *testing.T) {
 	r := newReader(t)
 	// The node has that Dockerfile's image already, and no registry to push to.
 	build, steps, _ := strings.Cut(r.examples("README.md", "sh", 2)[1], "\n")
 	require.Contains(t, build, "docker build")
-	r.run(steps)
+	r.run(withNodeAccess(steps))
 	r.ready("selected-key").waitFile("/creds/testing/secret", "rotated")
 	assert.Contains(t, r.run("cat deploy/examples/selected-key.yaml"), r.examples("README.md", "yaml", 1)[0])
 }
 
 func TestOperatorsManual(t *testing.T) {
 	r := newReader(t)
-	operations, migration := r.examples("docs/operations.md", "sh", 4), r.examples("docs/migration.md", "sh", 3)
+	operations, migration := r.examples("docs/operations.md", "sh", 4), r.examples("docs/migration.md", "sh", 5)
 	install, rotate, upgrade, uninstall := operations[0], operations[1], operations[2], operations[3]
 	const settle = "kubectl rollout status deployment/web && until [ $(kubectl get pods -o name | wc -l) = 1 ]; do sleep 0.2; done"
 	const password = "kubectl exec deployment/web -- cat /app/creds/db/password"
 
-	r.run(install)
+	assert.Regexp(t, "keymount.dev/live", r.run(withNodeAccess(install)), "the notes say what to do next")
 	r.run("kubectl apply -f deploy/examples/migration/before.yaml\n" + settle)
-	r.run("keymount migrate -f deploy/examples/migration/before.yaml > app.yaml\n" + migration[0] + settle)
+	r.run("keymount migrate -f deploy/examples/migration/before.yaml > app.yaml\n" + migration[1] + settle)
 	assert.Contains(t, r.run(rotate), "fresh")
 	assert.Equal(t, "the-new-one", r.run(password))
 	r.run(upgrade)
@@ -90,7 +95,7 @@ func TestOperatorsManual(t *testing.T) {
 	r.deleteAtEnd("namespace", "team-a", "team-b", "--wait=false")
 	r.run(strings.Join(r.examples("docs/access.md", "sh", 2), "") + "kubectl rollout status --namespace keymount-system daemonset/keymount")
 	assert.Contains(t, r.run("kubectl get roles --namespace team-b"), "keymount-trusted")
-	r.run(migration[1] + settle)
+	r.run(migration[2] + settle)
 	assert.NotContains(t, r.run(uninstall), "web")
 	assert.Equal(t, "the-new-one", r.run(password), "moving back must not undo the rotation")
 }

@@ -1,9 +1,3 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: web
-automountServiceAccountToken: false
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,7 +9,6 @@ spec:
     metadata:
       labels: {app: web}
     spec:
-      serviceAccountName: web
       terminationGracePeriodSeconds: 1
       containers:
         - name: web
@@ -29,9 +22,11 @@ spec:
             driver: csi.keymount.dev
             readOnly: true
             volumeAttributes:
-              # Kustomize rewrites these, but no name inside "sources".
-              secretName1: db
-              configMapName1: settings
               sources: |
-                - secret: {nameFrom: secretName1, directory: db}
-                - configMap: {nameFrom: configMapName1}
+                - volume: {name: db, directory: db}
+                - volume: {name: settings}
+        # No container mounts these companions. Kustomize rewrites their names, and they need no Role.
+        - name: db
+          secret: {secretName: db}
+        - name: settings
+          configMap: {name: settings}

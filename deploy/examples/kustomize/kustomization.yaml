@@ -1,13 +1,10 @@
-# Generated names, prefixed and hashed, reach the volume and its Role.
-# Changing a literal rolls the Deployment.
+# Generated names, prefixed and hashed, reach the volume through its companions.
+# Changing a literal rolls the Deployment, and "kubectl rollout undo" rolls it back.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namePrefix: shop-
-components:
-  - ../../kustomize-component
 resources:
   - deployment.yaml
-  - rbac.yaml # keymount rbac -f deployment.yaml > rbac.yaml
 secretGenerator:
   - name: db
     literals:

@@ -16,12 +16,6 @@ data:
     host = db.shop
   username: guest
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: web
-automountServiceAccountToken: false
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,9 +25,10 @@ spec:
     matchLabels: {app: web}
   template:
     metadata:
+      annotations:
+        backup.velero.io/backup-volumes-excludes: "creds,settings,all"
       labels: {app: web}
     spec:
-      serviceAccountName: web
       terminationGracePeriodSeconds: 1
       securityContext: {runAsUser: 1000, fsGroup: 2000}
       containers:
@@ -49,40 +44,39 @@ spec:
           csi:
             driver: csi.keymount.dev
             readOnly: true
-            volumeAttributes:
-              secretName: db # rotated monthly
-              defaultMode: "0400"
-              items: |
-                # The app needs no username.
-                - key: password
-                  path: db/password
+            volumeAttributes: {from: creds-source}
+        - name: creds-source
+          secret:
+            secretName: db # rotated monthly
+            defaultMode: 0400
+            items:
+              # The app needs no username.
+              - key: password
+                path: db/password
         - name: settings
           csi:
             driver: csi.keymount.dev
             readOnly: true
-            volumeAttributes:
-              configMapName: settings
+            volumeAttributes: {from: settings-source}
+        - name: settings-source
+          configMap: {name: settings}
         - name: all
           csi:
             driver: csi.keymount.dev
             readOnly: true
-            volumeAttributes:
-              defaultMode: "0640"
-              configMapName1: settings
-              secretName1: db
-              secretName2: extra
-              sources: |
-                - configMap:
-                    nameFrom: configMapName1
-                - secret:
-                    nameFrom: secretName1 # its username wins
-                    override: true
-                - secret:
-                    nameFrom: secretName2
-                    optional: true
-                    override: true
-                - downwardAPI:
-                    items:
-                      - path: pod/namespace
-                        fieldRef:
-                          fieldPath: metadata.namespace
+            volumeAttributes: {from: all-source}
+        - name: all-source
+          projected:
+            defaultMode: 416
+            sources:
+              - configMap:
+                  name: settings
+              - secret:
+                  name: db # its username wins
+              - secret:
+                  name: extra
+                  optional: true
+              - downwardAPI:
+                  items:
+                    - path: pod/namespace
+                      fieldRef: {fieldPath: metadata.namespace}

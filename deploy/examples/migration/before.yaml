@@ -16,12 +16,6 @@ data:
     host = db.shop
   username: guest
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: web
-automountServiceAccountToken: false
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -33,7 +27,6 @@ spec:
     metadata:
       labels: {app: web}
     spec:
-      serviceAccountName: web
       terminationGracePeriodSeconds: 1
       securityContext: {runAsUser: 1000, fsGroup: 2000}
       containers:

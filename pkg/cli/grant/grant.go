@@ -13,29 +13,28 @@ import (
 
 	"github.com/keymount/keymount/pkg/cli/inspect"
 	"github.com/keymount/keymount/pkg/cli/manifest"
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/spec"
 )
 
 // Grant lets one workload's ServiceAccount read named objects in one namespace.
 type Grant struct {
-	Workload *manifest.Workload
-	// Name is that of the Role and of the RoleBinding.
-	Name      string
+	Workload  *manifest.Workload
 	Namespace string
 	// Refs are sorted and never empty.
 	Refs []spec.Ref
 }
 
-// For returns the grants that the volumes need. In a trusted namespace the
-// driver's own account reads the pod's objects, so those need none.
-func For(volumes []*inspect.Volume, trusted []string) ([]Grant, error) {
+// For returns the grants for the objects that are read as the pod.
+func For(volumes []*inspect.Volume, nodeAccess bool, trusted []string) ([]Grant, error) {
+	rules := access.Rules{NodeAccess: nodeAccess, Trusted: trusted}
 	var faults []error
 	var workloads []*manifest.Workload
 	needs := map[*manifest.Workload][]spec.Ref{}
 	for _, v := range volumes {
 		w := v.Workload
-		refs, err := v.Refs(slices.Contains(trusted, w.Namespace))
-		if w.NamespaceGuessed && len(v.Spec.Objects) > 0 && (len(trusted) > 0 || namesNamespace(v.Spec)) {
+		refs, err := v.Refs(rules)
+		if w.NamespaceGuessed && (len(trusted) > 0 || namesNamespace(v.Spec)) {
 			err = errors.Join(err, v.Errorf("its grants depend on the workload's namespace; set metadata.namespace or pass -n"))
 		}
 		if err != nil {
@@ -49,15 +48,12 @@ func For(volumes []*inspect.Volume, trusted []string) ([]Grant, error) {
 	}
 
 	var grants []Grant
-	byName := map[[2]string]Grant{}
+	seen := map[[2]string]bool{}
 	for _, w := range workloads {
 		for _, g := range split(w, needs[w]) {
-			key := [2]string{g.Namespace, g.Name}
-			if first, taken := byName[key]; !taken {
-				byName[key] = g
+			if key := [2]string{g.Namespace, g.name()}; !seen[key] {
+				seen[key] = true
 				grants = append(grants, g)
-			} else if first.account() != g.account() || !slices.Equal(first.Refs, g.Refs) {
-				faults = append(faults, w.Position().Errorf("%s is also at %s, with other needs; pass only one", w, first.Workload.Position()))
 			}
 		}
 	}
@@ -66,17 +62,6 @@ func For(volumes []*inspect.Volume, trusted []string) ([]Grant, error) {
 
 func namesNamespace(s *spec.Spec) bool {
 	return slices.ContainsFunc(s.Objects, func(o *spec.Object) bool { return o.Namespace != "" })
-}
-
-func (g Grant) account() string { return g.Workload.Template.Spec.ServiceAccountName }
-
-// String describes the grant in a sentence.
-func (g Grant) String() string {
-	objects := make([]string, len(g.Refs))
-	for i, ref := range g.Refs {
-		objects[i] = ref.String()
-	}
-	return fmt.Sprintf("ServiceAccount %q needs get, list and watch on %s", g.account(), strings.Join(objects, ", "))
 }
 
 // split makes one grant for each namespace.
@@ -90,27 +75,35 @@ func split(w *manifest.Workload, refs []spec.Ref) []Grant {
 	}
 	var grants []Grant
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
-		g := Grant{Workload: w, Namespace: namespace, Refs: byNamespace[namespace]}
-		g.Name = name(g)
-		grants = append(grants, g)
+		grants = append(grants, Grant{w, namespace, byNamespace[namespace]})
 	}
 	return grants
 }
 
 var unsafeInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-// name depends on the workload's identity alone. So two workloads never share a
-// Role, even from separate runs, and applying a later run narrows the same Role.
-func name(g Grant) string {
+// owner names the workload, in a way that no other shares and that fits a label.
+func (g Grant) owner() string {
 	w := g.Workload
-	identity := []any{w.Group, w.Kind, w.Name, w.Index}
+	identity := []string{w.Group, w.Kind, w.Name}
 	if g.Namespace != w.Namespace {
 		identity = append(identity, w.Namespace)
 	}
-	if w.Generated { // Different workloads may share a generateName.
-		identity = append(identity, g.String())
+	readable := strings.Trim(unsafeInName.ReplaceAllString(strings.ToLower(w.Name), "-"), "-")
+	return strings.TrimPrefix(readable[:min(len(readable), 32)]+"-"+digest(identity), "-")
+}
+
+// name is that of the Role and of the RoleBinding. It changes with what is
+// granted, so a new grant takes nothing from old pods, or from a rollback.
+func (g Grant) name() string {
+	granted := []string{accountOf(g.Workload).name}
+	for _, ref := range g.Refs {
+		granted = append(granted, string(ref.Kind), ref.Name)
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", identity))
-	readable := unsafeInName.ReplaceAllString(strings.ToLower(w.Name), "-")
-	return fmt.Sprintf("keymount-%s-%x", strings.Trim(readable[:min(len(readable), 40)], "-"), sum[:5])
+	return "keymount-" + g.owner() + "-" + digest(granted)
+}
+
+func digest(parts []string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return fmt.Sprintf("%x", sum[:5])
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/spec"
 )
 
@@ -42,19 +43,19 @@ func (v *Volume) Pods(node string) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-// Refs lists, with repeats, every object that some pod's own account reads, which
-// in a trusted namespace is only those elsewhere. It fails on a name that is not
-// known until a pod exists.
-func (v *Volume) Refs(trusted bool) ([]spec.Ref, error) {
-	driverReads := func(namespace string) bool { return trusted && (namespace == "" || namespace == v.Workload.Namespace) }
+// Refs lists, with repeats, every object that is read as one of the pods. It
+// fails on a name that is not known until a pod exists.
+func (v *Volume) Refs(rules access.Rules) ([]spec.Ref, error) {
+	namespace := v.Workload.Namespace
 	var faults []error
 	for _, object := range v.Spec.Objects {
 		unknown := map[spec.Variable]bool{
 			spec.PodName:  !v.Workload.NamesPods(),
 			spec.NodeName: v.Workload.Template.Spec.NodeName == "",
 		}
+		reader := rules.ReaderOf(namespace, spec.Ref{Kind: object.Kind, Namespace: cmp.Or(object.Namespace, namespace)}, false)
 		for _, variable := range []spec.Variable{spec.PodName, spec.NodeName} {
-			if unknown[variable] && object.Name.Uses(variable) && !driverReads(object.Namespace) {
+			if unknown[variable] && object.Name.Uses(variable) && reader == access.Pod {
 				faults = append(faults, &spec.Error{Place: object.Place, Err: fmt.Errorf(
 					"cannot list the names of %q, as %s is not known in advance; write this Role by hand, or use a trusted namespace", object.Name, variable)})
 			}
@@ -69,11 +70,15 @@ func (v *Volume) Refs(trusted bool) ([]spec.Ref, error) {
 	}
 	var refs []spec.Ref
 	for _, pod := range pods {
-		plan, _, err := v.Plan(pod)
+		plan, err := v.Plan(pod)
 		if err != nil {
 			return nil, v.Locate(err)
 		}
-		refs = append(refs, plan.Refs()...)
+		for _, ref := range plan.Refs() {
+			if rules.ReaderOf(namespace, ref, plan.ReadsAsNode(ref)) == access.Pod {
+				refs = append(refs, ref)
+			}
+		}
 	}
-	return slices.DeleteFunc(refs, func(ref spec.Ref) bool { return driverReads(ref.Namespace) }), nil
+	return refs, nil
 }

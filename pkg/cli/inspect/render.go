@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/content/tree"
-	"github.com/keymount/keymount/pkg/fault"
 )
 
 // Outcome is what one pod would find in a volume. It has no Tree if either of
@@ -27,7 +25,7 @@ type Outcome struct {
 
 // Render does for a pod what kubelet and the driver would.
 func (v *Volume) Render(pod *corev1.Pod, store *Store) Outcome {
-	plan, binding, err := v.Plan(pod)
+	plan, err := v.Plan(pod)
 	if err != nil {
 		return Outcome{Err: v.Locate(err)}
 	}
@@ -49,17 +47,10 @@ func (v *Volume) Render(pod *corev1.Pod, store *Store) Outcome {
 		return Outcome{Err: err}
 	}
 
-	absent := map[spec.Place]spec.Ref{}
-	for _, o := range v.Spec.Objects {
-		name := o.Name.Expand(binding.PodName, binding.NodeName, binding.Ordinal)
-		if ref := (spec.Ref{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, pod.Namespace), Name: name}); in.Objects[ref] == nil {
-			absent[o.Place] = ref
-		}
-	}
 	outcome.Tree, err = plan.Render(in)
 	for _, e := range spec.Split(err) {
-		if ref, ok := absent[e.Place]; ok && fault.Has(e, fault.Missing) {
-			outcome.Absent = append(outcome.Absent, v.Locate(&spec.Error{Place: e.Place, Err: store.absent(ref)}))
+		if absent, ok := errors.AsType[*render.AbsentError](e); ok {
+			outcome.Absent = append(outcome.Absent, v.Locate(&spec.Error{Place: e.Place, Err: store.absent(absent.Ref)}))
 		} else {
 			faults = append(faults, v.Locate(e))
 		}

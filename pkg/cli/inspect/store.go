@@ -16,6 +16,9 @@ import (
 // Store stands in for the API server. It decodes an object when first asked,
 // so one that no volume uses cannot fail a run.
 type Store struct {
+	// Otherwise ends the advice on an absent object, as in ", or pass --allow-missing".
+	Otherwise string
+
 	objects map[spec.Ref]func() (map[string][]byte, error)
 	// namespaces has one namespace for each kind and name.
 	namespaces map[spec.Ref]string
@@ -41,7 +44,7 @@ func NewStore(set *manifest.Set) *Store {
 		}
 		copies[ref] = append(copies[ref], o)
 		s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}] = o.Namespace
-		if s.misnamed == nil && (o.Name == "" || !o.Generated && len(validation.IsDNS1123Subdomain(o.Name)) > 0) {
+		if s.misnamed == nil && ref.Kind != spec.Service && (o.Name == "" || !o.Generated && len(validation.IsDNS1123Subdomain(o.Name)) > 0) {
 			s.misnamed = o
 		}
 	}
@@ -77,10 +80,10 @@ func agreedData(copies []*manifest.Object) (map[string][]byte, error) {
 // absent says that an object is not in the input, with the likeliest cause.
 func (s *Store) absent(ref spec.Ref) error {
 	if o := s.encrypted[ref]; o != nil {
-		return fmt.Errorf("%s at %s is encrypted (add the output of sops decrypt with -f, or pass --allow-missing)", ref, o.Position())
+		return fmt.Errorf("%s at %s is encrypted (add the output of sops decrypt with -f%s)", ref, o.Position(), s.Otherwise)
 	}
 	if strings.Contains(ref.Name, standInNode) {
-		return fmt.Errorf("%s is not in the input (pass --node-name for %s, or --allow-missing)", ref, spec.NodeName)
+		return fmt.Errorf("%s is not in the input (pass --node-name for %s%s)", ref, spec.NodeName, s.Otherwise)
 	}
 	if namespace, ok := s.namespaces[spec.Ref{Kind: ref.Kind, Name: ref.Name}]; ok {
 		return fmt.Errorf("%s is not in the input, though one is in namespace %q (-n sets it for objects that name none)", ref, namespace)
@@ -88,5 +91,5 @@ func (s *Store) absent(ref spec.Ref) error {
 	if o := s.misnamed; o != nil {
 		return fmt.Errorf("%s is not in the input, where the %s at %s has no valid metadata.name", ref, o.Kind, o.Position())
 	}
-	return fmt.Errorf("%s is not in the input (add it with -f, or pass --allow-missing)", ref)
+	return fmt.Errorf("%s is not in the input (add it with -f%s)", ref, s.Otherwise)
 }

@@ -4,6 +4,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/keymount/keymount/pkg/cli/manifest"
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
 // Strays names the driver's volumes that Volumes does not find, such as one
@@ -20,7 +21,7 @@ func Strays(set *manifest.Set, driver string) []error {
 	search = func(r *manifest.Resource, n *yaml.Node) {
 		for i, child := range n.Content {
 			isCSI := n.Kind == yaml.MappingNode && i%2 == 1 && n.Content[i-1].Value == "csi"
-			if isCSI && !known[manifest.Resolve(child)] && manifest.Scalar(manifest.Lookup(child, "driver")) == driver {
+			if isCSI && !known[yamlnode.Resolve(child)] && manifest.Scalar(manifest.Lookup(child, "driver")) == driver {
 				strays = append(strays, r.File.At(n).Errorf("%s: this Keymount volume is not in the spec.volumes of a pod or pod template, so it is ignored", r))
 			}
 			search(r, child)

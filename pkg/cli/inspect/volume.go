@@ -13,6 +13,7 @@ import (
 	"github.com/keymount/keymount/pkg/cli/manifest"
 	"github.com/keymount/keymount/pkg/content/render"
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
 // Volume is a Keymount volume of a workload, with attributes that parse.
@@ -40,7 +41,7 @@ func Volumes(set *manifest.Set, driver string) ([]*Volume, error) {
 			if declared.CSI == nil || !resembles(declared.CSI.Driver, driver) {
 				continue
 			}
-			v := &Volume{Workload: w, Name: declared.Name, Node: manifest.Resolve(w.Volumes[i]), CSI: declared.CSI}
+			v := &Volume{Workload: w, Name: declared.Name, Node: yamlnode.Resolve(w.Volumes[i]), CSI: declared.CSI}
 			var err error
 			v.Spec, err = spec.Parse(v.CSI.VolumeAttributes)
 			faults = append(faults, workloadErr, v.checkDeclaration(driver, names[v.Name]), v.Locate(err))
@@ -103,7 +104,7 @@ func (v *Volume) Locate(err error) error {
 		if e := manifest.Find(manifest.Lookup(v.Node, "csi", "volumeAttributes"), fault.Attribute); e.Key != nil {
 			line = e.Key.Line
 			// Only a "|" block has the same lines in the file as in the attribute.
-			if value := manifest.Resolve(e.Value); value.Style&yaml.LiteralStyle != 0 && fault.Line > 0 {
+			if value := yamlnode.Resolve(e.Value); value.Style&yaml.LiteralStyle != 0 && fault.Line > 0 {
 				line, shown.Line = value.Line+fault.Line, 0
 			}
 		}
@@ -113,11 +114,10 @@ func (v *Volume) Locate(err error) error {
 }
 
 // Plan applies the volume to one of its workload's pods.
-func (v *Volume) Plan(pod *corev1.Pod) (*render.Plan, render.Binding, error) {
+func (v *Volume) Plan(pod *corev1.Pod) (*render.Plan, error) {
 	binding, err := render.Bind(v.Spec, pod, v.Name, spec.Parse)
 	if err != nil {
-		return nil, binding, err
+		return nil, err
 	}
-	plan, err := render.NewPlan(v.Spec, binding)
-	return plan, binding, err
+	return render.NewPlan(v.Spec, binding)
 }

@@ -3,177 +3,147 @@ package manifest
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"iter"
-	"maps"
 	"reflect"
-	"strconv"
-	"strings"
-	"sync"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
-	corev1 "k8s.io/api/core/v1"
+	kubejson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
-// decoder fills API types from nodes by the API server's rules. Going through
-// JSON instead would lose the lines, stop at the first fault and quote values.
+// decoder collects the faults of one object.
 type decoder struct {
 	resource *Resource
 	faults   []error
-}
-
-// fieldIndexes caches, for each struct type, its fields by JSON name.
-var fieldIndexes sync.Map
-
-func fieldsOf(t reflect.Type) map[string][]int {
-	if cached, ok := fieldIndexes.Load(t); ok {
-		return cached.(map[string][]int)
-	}
-	fields := map[string][]int{}
-	for _, field := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		parent := t.Field(field.Index[0])
-		if name != "" && (len(field.Index) == 1 || !hasJSONName(parent)) {
-			fields[name] = field.Index
-		}
-	}
-	fieldIndexes.Store(t, fields)
-	return fields
-}
-
-func hasJSONName(field reflect.StructField) bool {
-	tag := field.Tag.Get("json")
-	return tag != "" && tag[0] != ','
-}
-
-// isStrict says where unknown and repeated keys are refused. Elsewhere they are
-// no concern of a volume, and may belong to a newer Kubernetes.
-func isStrict(t reflect.Type) bool {
-	return t == reflect.TypeFor[corev1.CSIVolumeSource]() || t == reflect.TypeFor[corev1.Secret]() || t == reflect.TypeFor[corev1.ConfigMap]()
 }
 
 func (d *decoder) fail(n *yaml.Node, format string, args ...any) {
 	d.faults = append(d.faults, d.resource.File.At(n).Errorf("%s: %s", d.resource, fmt.Sprintf(format, args...)))
 }
 
-// into decodes n, which may be nil, into what target points to.
-func (d *decoder) into(n *yaml.Node, name string, target any) {
-	if n != nil {
-		d.decode(n, name, reflect.ValueOf(target).Elem(), false)
+// decode reads n, which may be nil, with the API server's decoder. What that
+// refuses is reported and left out.
+func decode[T any](d *decoder, n *yaml.Node, name string) T {
+	result, err := throughJSON[T](value(n))
+	if err != nil {
+		result, _ = throughJSON[T](d.sift(n, name, func(v any) error {
+			_, err := throughJSON[T](v)
+			return err
+		}))
 	}
+	return result
 }
 
-func (d *decoder) decode(n *yaml.Node, name string, v reflect.Value, strict bool) {
-	n = Resolve(n)
-	scalar := Scalar(n)
-	if n.Kind == yaml.ScalarNode && scalar == nil { // Null is unset.
-		return
+func throughJSON[T any](v any) (result T, err error) {
+	encoded, err := json.Marshal(v)
+	if err == nil {
+		err = kubejson.Unmarshal(encoded, &result)
 	}
-	if v.Kind() == reflect.Pointer {
-		v.Set(reflect.New(v.Type().Elem()))
-		v = v.Elem()
-	}
-	_, custom := reflect.TypeAssert[json.Unmarshaler](v.Addr())
-	switch kind := v.Kind(); {
-	case kind == reflect.Struct && !custom, kind == reflect.Map:
-		d.mapping(n, name, v, strict)
-	case kind == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		d.list(n, name, v)
-	case custom && n.Kind != yaml.ScalarNode:
-		// Only managedFields holds such a thing.
-	default:
-		if want := setScalar(v, scalar); want != "" {
-			d.fail(n, "%s must be %s", name, want)
+	return result, err
+}
+
+// value returns what kubectl sends for a node.
+func value(n *yaml.Node) any {
+	switch n = yamlnode.Resolve(n); {
+	case n != nil && n.Kind == yaml.MappingNode:
+		mapping := map[string]any{}
+		for e := range Entries(n) {
+			mapping[e.Name] = value(e.Value)
 		}
-	}
-}
-
-func (d *decoder) list(n *yaml.Node, name string, v reflect.Value) {
-	if n.Kind != yaml.SequenceNode {
-		d.fail(n, "%s must be a list", name)
-		return
-	}
-	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
-	for i, item := range n.Content {
-		d.decode(item, name+"["+strconv.Itoa(i)+"]", v.Index(i), false)
-	}
-}
-
-func (d *decoder) mapping(n *yaml.Node, name string, v reflect.Value, strict bool) {
-	if n.Kind != yaml.MappingNode {
-		d.fail(n, "%s must be a mapping of keys to values", name)
-		return
-	}
-	entries := Entries(n)
-	if strict = strict && v.Kind() == reflect.Map || isStrict(v.Type()); strict {
-		d.refuseRepeats(entries)
-	}
-	if v.Kind() == reflect.Map {
-		v.Set(reflect.MakeMapWithSize(v.Type(), len(n.Content)/2))
-		for e := range entries {
-			element := reflect.New(v.Type().Elem()).Elem()
-			d.decode(e.Value, name+"."+e.Name, element, false)
-			v.SetMapIndex(reflect.ValueOf(e.Name).Convert(v.Type().Key()), element)
+		return mapping
+	case n != nil && n.Kind == yaml.SequenceNode:
+		list := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			list[i] = value(item)
 		}
-		return
+		return list
 	}
-	fields := fieldsOf(v.Type())
-	for e := range entries {
-		if index, ok := fields[e.Name]; ok {
-			field := v.FieldByIndex(index)
-			field.SetZero()
-			d.decode(e.Value, e.Name, field, strict)
-		} else if strict {
+	return Scalar(n)
+}
+
+// sift returns n's value without its faulty parts, and reports each of them. The
+// decoder gives no line and stops at one fault, so each part is tried alone in its place.
+func (d *decoder) sift(n *yaml.Node, name string, try func(any) error) any {
+	n = yamlnode.Resolve(n)
+	whole := value(n)
+	err := try(whole)
+	switch {
+	case err == nil:
+		return whole
+	case n.Kind == yaml.MappingNode && try(map[string]any{}) == nil:
+		// Only a map refuses a list under a name that no struct has.
+		prefix, mapping := "", map[string]any{}
+		if try(map[string]any{"": []any{""}}) != nil {
+			prefix = name + "."
+		}
+		for e := range Entries(n) {
+			mapping[e.Name] = d.sift(e.Value, prefix+e.Name, func(v any) error { return try(map[string]any{e.Name: v}) })
+		}
+		return mapping
+	case n.Kind == yaml.SequenceNode && try([]any{}) == nil && try("") != nil: // Bytes are a string, not a list.
+		list := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			list[i] = d.sift(item, fmt.Sprintf("%s[%d]", name, i), func(v any) error { return try([]any{v}) })
+		}
+		return list
+	}
+	d.fail(n, "%s must be %s", name, wanted(err, n))
+	// The spelling serves further checks, so that this fault causes no others.
+	if spelling := fmt.Sprint(whole); n.Kind == yaml.ScalarNode && try(spelling) == nil {
+		return spelling
+	}
+	return nil
+}
+
+// wanted says what the decoder asked for. Its own message may quote a value.
+func wanted(err error, n *yaml.Node) string {
+	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
+	if _, corrupt := errors.AsType[base64.CorruptInputError](err); corrupt || isMismatch && mismatch.Type == reflect.TypeFor[[]byte]() {
+		return "base64 (plain text goes in a Secret's stringData or a ConfigMap's data)"
+	} else if !isMismatch {
+		return "a valid value of its type, such as a quantity or a time"
+	}
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		if n.Kind == yaml.ScalarNode {
+			return "a string; put it in quotes"
+		}
+		return `a string; for YAML inside it, write "|" after the colon`
+	case reflect.Bool:
+		return "true or false, without quotes"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Struct, reflect.Map:
+		return "a mapping of keys to values"
+	}
+	return "a whole number in range, without quotes"
+}
+
+// only refuses other fields than these, and a key that n or a mapping in it repeats.
+// Elsewhere they are no concern of a volume, and may belong to a newer Kubernetes.
+func (d *decoder) only(n *yaml.Node, name string, fields ...string) {
+	d.refuseRepeats(n)
+	for e := range Entries(n) {
+		if slices.Contains(fields, e.Name) {
+			d.refuseRepeats(e.Value)
+		} else {
 			// The key is not shown, as it can be part of a value that lost its indentation.
-			d.fail(e.Key, "%s has no such field%s", name, spec.Suggest(e.Name, maps.Keys(fields)))
+			d.fail(e.Key, "%s has no such field%s", name, spec.Suggest(e.Name, slices.Values(fields)))
 		}
 	}
 }
 
-func (d *decoder) refuseRepeats(entries iter.Seq[Entry]) {
+func (d *decoder) refuseRepeats(n *yaml.Node) {
 	first := map[string]int{}
-	for e := range entries {
+	for e := range Entries(n) {
 		if line, ok := first[e.Name]; ok {
 			d.fail(e.Key, "%q is already set on line %d", e.Name, line)
-		} else if !e.Merged {
+		} else if e.In == yamlnode.Resolve(n) {
 			first[e.Name] = e.Key.Line
 		}
 	}
-}
-
-// setScalar stores a scalar, or says what v needs instead.
-func setScalar(v reflect.Value, scalar any) (want string) {
-	s, isString := scalar.(string)
-	switch v.Kind() {
-	case reflect.String:
-		v.SetString(s)
-		if scalar == nil {
-			return `a string; for YAML inside it, write "|" after the colon`
-		} else if !isString {
-			// The spelling serves further checks, so that this fault causes no others.
-			v.SetString(fmt.Sprint(scalar))
-			return "a string; put it in quotes"
-		}
-		return ""
-	case reflect.Slice:
-		data, err := base64.StdEncoding.DecodeString(s)
-		if !isString || err != nil {
-			return "base64 (plain text goes in a Secret's stringData or a ConfigMap's data)"
-		}
-		v.SetBytes(data)
-		return ""
-	case reflect.Bool:
-		want = "true or false, without quotes"
-	case reflect.Struct:
-		want = "a valid " + v.Type().Name()
-	default:
-		want = "a whole number in range, without quotes"
-	}
-	encoded, err := json.Marshal(scalar)
-	if err != nil || scalar == nil || json.Unmarshal(encoded, v.Addr().Interface()) != nil {
-		return want
-	}
-	return ""
 }

@@ -2,26 +2,32 @@ package manifest
 
 import (
 	"bytes"
-	"errors"
-	"io"
-	"regexp"
+	"cmp"
+	"fmt"
 	"runtime"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
 // BOM is the byte-order mark.
 const BOM = "\ufeff"
 
-// A document may grow by this factor when its aliases are expanded.
-const maxAliasGrowth = 100
+const (
+	// A document may grow by this factor when its aliases are expanded, and by MaxFileSize at most.
+	maxAliasGrowth = 100
+	// maxDepth bounds nesting, as the YAML and JSON parsers do.
+	maxDepth = 10000
+	// A parsed value takes some 200 bytes, however short it is. So beyond the first
+	// freeValues, a file may have one for every bytesPerValue bytes. Manifests have fewer.
+	freeValues, bytesPerValue = 1 << 20, 6
+)
 
 // File is the text of one input.
 type File struct {
@@ -42,43 +48,21 @@ func newFile(name string, content []byte) (*File, error) {
 	if err != nil {
 		return nil, Position{name, 1 + bytes.Count(decoded, []byte("\n"))}.Errorf("the text is not UTF-8; save the file as UTF-8")
 	}
+	if limit := freeValues + len(decoded)/bytesPerValue; countValues(decoded) > limit {
+		return nil, fmt.Errorf("%s has over %d values, too many for its size; split it, or leave out its long lists", name, limit)
+	}
 	return &File{Name: name, Text: string(decoded), HadBOM: bytes.HasPrefix(content, []byte(BOM))}, nil
 }
 
 // At returns where a node of this file starts.
 func (f *File) At(n *yaml.Node) Position { return Position{f.Name, n.Line} }
 
-// EndsLine reports whether a line ends with r, given the rune after it. The rule
-// is the YAML parser's, so that lines counted by it agree with those of nodes.
-func EndsLine(r, next rune) bool {
-	return r == '\n' || r == '\r' && next != '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029'
-}
-
-// cursor walks forward through a text, counting lines and columns as nodes do.
-type cursor struct {
-	text                 string
-	offset, line, column int
-}
-
-func newCursor(text string) *cursor { return &cursor{text: text, line: 1, column: 1} }
-
-func (c *cursor) step() {
-	r, size := utf8.DecodeRuneInString(c.text[c.offset:])
-	c.offset += size
-	c.column++
-	next, _ := utf8.DecodeRuneInString(c.text[c.offset:])
-	if EndsLine(r, next) {
-		c.line, c.column = c.line+1, 1
+// countValues counts, without parsing, the characters that can open a value.
+func countValues(text []byte) (count int) {
+	for _, mark := range []byte(",:-?[{") {
+		count += bytes.Count(text, []byte{mark})
 	}
-}
-
-// nextLine returns the rest of the line, with its ending.
-func (c *cursor) nextLine() string {
-	start := c.offset
-	for line := c.line; c.line == line && c.offset < len(c.text); {
-		c.step()
-	}
-	return c.text[start:c.offset]
+	return count
 }
 
 // documents parses the file. Like kubectl it cuts YAML at each "---" first, so a
@@ -95,7 +79,7 @@ func (f *File) documents() (documents []*yaml.Node, faults []error) {
 	var pieces []*piece
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0)) // Parsing is most of any command's time.
-	c := newCursor(f.Text)
+	c := yamlnode.NewCursor(f.Text)
 	start, firstLine := 0, 1
 	cut := func(end int) {
 		p, text, line := &piece{}, f.Text[start:end], firstLine
@@ -103,11 +87,11 @@ func (f *File) documents() (documents []*yaml.Node, faults []error) {
 			p.documents, p.err = f.parseYAML(text, line)
 			return nil
 		})
-		pieces, start, firstLine = append(pieces, p), c.offset, c.line
+		pieces, start, firstLine = append(pieces, p), c.Offset, c.Line
 	}
-	for c.offset < len(f.Text) {
-		lineStart := c.offset
-		if isSeparator(c.nextLine()) {
+	for c.Offset < len(f.Text) {
+		lineStart := c.Offset
+		if isSeparator(f.Text[lineStart:c.Seek(c.Line+1, 1)]) {
 			cut(lineStart)
 		}
 	}
@@ -129,63 +113,36 @@ func isSeparator(line string) bool {
 	return rest == "" || rest[0] == '#'
 }
 
-func (f *File) parseYAML(text string, firstLine int) ([]*yaml.Node, error) {
-	var documents []*yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return documents, f.syntaxError(err, text, firstLine)
+func (f *File) parseYAML(text string, firstLine int) (documents []*yaml.Node, err error) {
+	for document, problem := range yamlnode.Documents(text) {
+		if problem != nil {
+			if strings.Contains(text, "{{") {
+				problem.Message += " (if this is a Helm template, pass the output of helm template)"
+			}
+			return documents, Position{f.Name, firstLine + cmp.Or(problem.Line, 1) - 1}.Errorf("invalid YAML: %s", problem.Message)
 		}
-		budget := maxAliasGrowth * shiftLines(&document, firstLine-1)
-		if !fits(&document, &budget, 0) {
-			return documents, f.At(&document).Errorf("aliases make this document endless, or over %d times its size", maxAliasGrowth)
+		size := shiftLines(document, firstLine-1)
+		room := min(maxAliasGrowth*size, size+MaxFileSize)
+		for depth, n := range yamlnode.Expanded(document) {
+			if room -= sizeOf(n); room < 0 || depth > maxDepth {
+				return documents, f.At(document).Errorf("aliases make this document endless, over %d times its size or %d MiB larger; use fewer",
+					maxAliasGrowth, MaxFileSize>>20)
+			}
 		}
 		documents = append(documents, document.Content...)
 	}
+	return documents, nil
 }
 
-// shiftLines moves n and all below it down, and counts those nodes.
+// sizeOf is about what decoding a node takes, without those below it.
+func sizeOf(n *yaml.Node) int { return 16 + len(n.Value) }
+
+// shiftLines moves n and all below it down, and returns their size.
 func shiftLines(n *yaml.Node, by int) int {
 	n.Line += by
-	count := 1
+	size := sizeOf(n)
 	for _, child := range n.Content {
-		count += shiftLines(child, by)
+		size += shiftLines(child, by)
 	}
-	return count
-}
-
-// fits reports whether n, with its aliases expanded, has at most budget nodes.
-func fits(n *yaml.Node, budget *int, depth int) bool {
-	if *budget--; *budget < 0 || depth > maxDepth {
-		return false
-	}
-	for _, child := range Resolve(n).Content {
-		if !fits(child, budget, depth+1) {
-			return false
-		}
-	}
-	return true
-}
-
-var (
-	parserMessage = regexp.MustCompile(`^(?s)(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-)
-
-func (f *File) syntaxError(err error, text string, firstLine int) error {
-	parts := parserMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1]) // The parser gives no number for the first line.
-	message := parts[2]
-	// This message alone quotes the input, which may be a password that starts with "*".
-	if anchor := unknownAnchor.FindStringSubmatch(message); anchor != nil {
-		before, _, _ := strings.Cut(text, "*"+anchor[1])
-		line, message = 1+strings.Count(before, "\n"), `an alias has no anchor; quote a value that starts with "*"`
-	}
-	if strings.Contains(text, "{{") {
-		message += " (if this is a Helm template, pass the output of helm template)"
-	}
-	return Position{f.Name, firstLine + max(line, 1) - 1}.Errorf("invalid YAML: %s", message)
+	return size
 }

@@ -6,10 +6,9 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-)
 
-// maxDepth bounds nesting, as the YAML and JSON parsers do.
-const maxDepth = 10000
+	"github.com/keymount/keymount/pkg/content/yamlnode"
+)
 
 // parseJSON reads a stream of JSON values into nodes. The YAML parser will not
 // do: it refuses surrogate pairs, and values that follow each other.
@@ -19,23 +18,23 @@ func parseJSON(text string) ([]*yaml.Node, bool) {
 	}
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
-	c := newCursor(text)
+	c := yamlnode.NewCursor(text)
 	stream := &yaml.Node{}
 	open := []*yaml.Node{stream}
 	for len(open) <= maxDepth {
-		for c.offset < len(text) && (int64(c.offset) < decoder.InputOffset() || strings.IndexByte(" \t\r\n,:", text[c.offset]) >= 0) {
-			c.step()
+		for c.Offset < len(text) && (int64(c.Offset) < decoder.InputOffset() || strings.IndexByte(" \t\r\n,:", text[c.Offset]) >= 0) {
+			c.Step()
 		}
 		token, err := decoder.Token()
 		if err != nil {
-			return stream.Content, c.offset == len(text) && len(open) == 1
+			return stream.Content, c.Offset == len(text) && len(open) == 1
 		}
 		if token == json.Delim('}') || token == json.Delim(']') {
 			open = open[:len(open)-1]
 			continue
 		}
 		n := tokenNode(token)
-		n.Line, n.Column = c.line, c.column
+		n.Line, n.Column = c.Line, c.Column
 		parent := open[len(open)-1]
 		parent.Content = append(parent.Content, n)
 		if n.Kind != yaml.ScalarNode {

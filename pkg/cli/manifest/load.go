@@ -1,4 +1,4 @@
-// Package manifest reads Secrets, ConfigMaps and workloads from files as kubectl
+// Package manifest reads Secrets, ConfigMaps, Services and workloads from files as kubectl
 // and the API server would, and remembers where each was written.
 //
 // No error of this package holds a value from its input.
@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
 // MaxFileSize is the most that one file or standard input may hold.
@@ -138,7 +140,7 @@ var validKind = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
 
 // document adds what n holds. The items of a typed list take their kind from it.
 func (l *loader) document(file *File, n *yaml.Node, kind string) {
-	n = Resolve(n)
+	n = yamlnode.Resolve(n)
 	if own := text(Lookup(n, "kind")); own != "" {
 		kind = own
 	}
@@ -146,7 +148,7 @@ func (l *loader) document(file *File, n *yaml.Node, kind string) {
 	switch {
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {
-			if Resolve(item).Kind == yaml.MappingNode {
+			if yamlnode.Resolve(item).Kind == yaml.MappingNode {
 				l.document(file, item, kind)
 			}
 		}
@@ -167,7 +169,7 @@ func (l *loader) resource(file *File, n *yaml.Node, kind string) {
 	r := newResource(file, n, kind, l.opts.Namespace)
 	l.set.Resources = append(l.set.Resources, r)
 	switch {
-	case r.Group == "" && (kind == "Secret" || kind == "ConfigMap"):
+	case r.Group == "" && (kind == "Secret" || kind == "ConfigMap" || kind == "Service"):
 		l.set.Objects = append(l.set.Objects, &Object{r})
 	case r.Group == "" && kind == "ServiceAccount":
 		l.set.ServiceAccounts = append(l.set.ServiceAccounts, r)

@@ -37,13 +37,13 @@ func TestEveryFormGivesTheSameSecret(t *testing.T) {
 		"plain":           secret,
 		"CRLF":            strings.ReplaceAll("---\n"+secret, "\n", "\r\n"),
 		"BOM":             manifest.BOM + secret,
-		"joined by cat":   "kind: Service\n---\n" + manifest.BOM + secret,
+		"joined by cat":   "kind: Namespace\n---\n" + manifest.BOM + secret,
 		"UTF-16":          utf16,
 		"empty documents": "---\n# Source: empty.yaml\n---\n\n--- # here\n" + secret + "...\n---\nnull\n",
 		"directive":       "%YAML 1.2\n---\n" + secret,
 		"unrelated":       "replicas: 3\n---\napiVersion: example.com/v1\nkind: Secret\nmetadata: {name: db}\n---\n" + secret,
 		"JSON":            secretJSON,
-		"JSON stream":     "{\n\t\"kind\": \"Service\", \"note\": \"\\ud83d\\ude00\"\n}" + secretJSON,
+		"JSON stream":     "{\n\t\"kind\": \"Namespace\", \"note\": \"\\ud83d\\ude00\"\n}" + secretJSON,
 		"JSON array":      "[" + secretJSON + "]",
 		"List":            "kind: List\nitems:\n- kind: List\n  items: [" + strings.ReplaceAll(secretJSON, `\/`, "/") + "]",
 		"typed list":      `{"kind":"SecretList","items":[` + strings.Replace(secretJSON, `"kind":"Secret",`, "", 1) + "]}",
@@ -82,7 +82,7 @@ func TestScalarsAgreeWithKubectl(t *testing.T) {
 }
 
 func TestFaultsHaveLinesAndNoValues(t *testing.T) {
-	const head = "kind: Service\n---\nkind: Secret\nmetadata: {name: db}\n"
+	const head = "kind: Namespace\n---\nkind: Secret\nmetadata: {name: db}\n"
 	for text, want := range map[string]string{
 		"data:\n  a: hunter2!":                          `f.yaml:6: Secret "default/db": data.a must be base64`,
 		"stringData:\n  a: 22222":                       "f.yaml:6: Secret \"default/db\": stringData.a must be a string; put it in quotes",

@@ -3,59 +3,30 @@ package manifest
 import (
 	"fmt"
 	"iter"
-	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
-)
 
-// Resolve returns the node that an alias stands for, and any other node itself.
-func Resolve(n *yaml.Node) *yaml.Node {
-	if n != nil && n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
+	"github.com/keymount/keymount/pkg/content/yamlnode"
+)
 
 // Entry is a key of a mapping, with its value as written.
 type Entry struct {
+	yamlnode.Entry
 	// Name is the key as the API server receives it.
-	Name       string
-	Key, Value *yaml.Node
-	// Merged says that the entry comes from another mapping, through "<<".
-	Merged bool
+	Name string
 }
 
 // Entries visits a mapping, and nothing for any other node. Where a name repeats,
 // the last entry counts.
 func Entries(n *yaml.Node) iter.Seq[Entry] {
-	return func(yield func(Entry) bool) { eachEntry(n, false, yield) }
-}
-
-func eachEntry(n *yaml.Node, merged bool, yield func(Entry) bool) bool {
-	if n = Resolve(n); n == nil || n.Kind != yaml.MappingNode {
-		return true
-	}
-	for i := 0; i < len(n.Content); i += 2 {
-		if n.Content[i].Tag != "!!merge" {
-			continue
-		}
-		bases := n.Content[i+1 : i+2]
-		if list := Resolve(bases[0]); list.Kind == yaml.SequenceNode {
-			bases = list.Content
-		}
-		for _, base := range slices.Backward(bases) {
-			if !eachEntry(base, true, yield) {
-				return false
+	return func(yield func(Entry) bool) {
+		for e := range yamlnode.Entries(n) {
+			if !yield(Entry{e, keyName(e.Key)}) {
+				return
 			}
 		}
 	}
-	for i := 0; i < len(n.Content); i += 2 {
-		if key := n.Content[i]; key.Tag != "!!merge" && !yield(Entry{keyName(key), key, n.Content[i+1], merged}) {
-			return false
-		}
-	}
-	return true
 }
 
 // Find returns the entry of that name. Its nodes are nil if there is none.
@@ -74,13 +45,21 @@ func Lookup(n *yaml.Node, path ...string) *yaml.Node {
 	for _, name := range path {
 		n = Find(n, name).Value
 	}
-	return Resolve(n)
+	return yamlnode.Resolve(n)
+}
+
+// items returns the entries of a list, and nothing for any other node.
+func items(n *yaml.Node) []*yaml.Node {
+	if n == nil || n.Kind != yaml.SequenceNode {
+		return nil
+	}
+	return n.Content
 }
 
 // Scalar returns a string, bool, number or nil as kubectl reads it: by YAML 1.1,
 // where a bare yes is true and 0400 is 256, but with dates left as text.
 func Scalar(n *yaml.Node) any {
-	if n = Resolve(n); n == nil || n.Kind != yaml.ScalarNode {
+	if n = yamlnode.Resolve(n); n == nil || n.Kind != yaml.ScalarNode {
 		return nil
 	}
 	if n.Style == 0 {
@@ -118,4 +97,6 @@ func keyName(n *yaml.Node) string {
 }
 
 // IsNull reports whether a node is null, which the API server takes as unset.
-func IsNull(n *yaml.Node) bool { return Resolve(n).Kind == yaml.ScalarNode && Scalar(n) == nil }
+func IsNull(n *yaml.Node) bool {
+	return yamlnode.Resolve(n).Kind == yaml.ScalarNode && Scalar(n) == nil
+}

@@ -6,9 +6,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keymount/keymount/pkg/content/render"
 )
 
-// Object is a Secret or a ConfigMap.
+// Object is a Secret, a ConfigMap or a Service.
 type Object struct{ *Resource }
 
 // Encrypted reports whether SOPS has replaced the values.
@@ -17,6 +19,9 @@ func (o *Object) Encrypted() bool { return Lookup(o.Node, "sops") != nil }
 // Data returns the keys as the API server would store them: stringData over
 // data, or data with binaryData. The map is not nil unless there is an error.
 func (o *Object) Data() (map[string][]byte, error) {
+	if o.Kind == "Service" {
+		return o.serviceData()
+	}
 	d := decoder{resource: o.Resource}
 	for _, field := range []string{"data", "stringData", "binaryData"} {
 		for e := range Entries(Lookup(o.Node, field)) {
@@ -33,12 +38,12 @@ func (o *Object) Data() (map[string][]byte, error) {
 	var binary map[string][]byte
 	var plain map[string]string
 	if o.Kind == "Secret" {
-		var secret corev1.Secret
-		d.into(o.Node, "a Secret", &secret)
+		secret := decode[corev1.Secret](&d, o.Node, "a Secret")
+		d.only(o.Node, "a Secret", "apiVersion", "kind", "metadata", "immutable", "data", "stringData", "type")
 		binary, plain = secret.Data, secret.StringData
 	} else {
-		var configMap corev1.ConfigMap
-		d.into(o.Node, "a ConfigMap", &configMap)
+		configMap := decode[corev1.ConfigMap](&d, o.Node, "a ConfigMap")
+		d.only(o.Node, "a ConfigMap", "apiVersion", "kind", "metadata", "immutable", "data", "binaryData")
 		binary, plain = configMap.BinaryData, configMap.Data
 	}
 
@@ -63,4 +68,17 @@ func (o *Object) Data() (map[string][]byte, error) {
 		return nil, err
 	}
 	return data, nil
+}
+
+// serviceData gives a Service that has no address yet one that is reserved for examples.
+func (o *Object) serviceData() (map[string][]byte, error) {
+	d := decoder{resource: o.Resource}
+	service := decode[corev1.Service](&d, o.Node, "a Service")
+	if err := errors.Join(d.faults...); err != nil {
+		return nil, err
+	}
+	if service.Spec.ClusterIP == "" && service.Spec.Type != corev1.ServiceTypeExternalName {
+		service.Spec.ClusterIP = "192.0.2.1"
+	}
+	return render.ServiceData(&service), nil
 }

@@ -47,5 +47,13 @@ func newResource(file *File, n *yaml.Node, kind, namespace string) *Resource {
 // String gives: Deployment "ns/name".
 func (r *Resource) String() string { return fmt.Sprintf("%s %q", r.Kind, r.Namespace+"/"+r.Name) }
 
+// Annotation returns one of the object's own annotations, as it is spelt.
+func (r *Resource) Annotation(name string) string {
+	if value := Lookup(r.Node, "metadata", "annotations", name); Scalar(value) != nil {
+		return value.Value
+	}
+	return ""
+}
+
 // Position is where the object starts.
 func (r *Resource) Position() Position { return r.File.At(r.Node) }

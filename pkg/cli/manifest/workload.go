@@ -4,21 +4,21 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/pkg/content/render"
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
-// Workload is a Pod, or a pod template inside an object of any kind, that has volumes.
+// Workload is a Pod, or a pod template inside an object of any kind.
 type Workload struct {
 	*Resource
-	// Index tells apart the templates of one object.
-	Index int
-	// InTemplate says that the pod is inside the object, and not the object itself.
-	InTemplate bool
+	// Path leads from the object to the pod or template, as written: aliases are not resolved.
+	Path []*yaml.Node
 	// Template is as written, apart from the API server's defaults for the
 	// ServiceAccount and for resource requests.
 	Template corev1.PodTemplateSpec
@@ -35,34 +35,42 @@ type Workload struct {
 // findWorkloads goes by shape and not by kind, which covers custom resources too.
 func findWorkloads(r *Resource) []*Workload {
 	var found []*Workload
-	var search func(n *yaml.Node)
-	search = func(n *yaml.Node) {
-		if n = Resolve(n); n.Kind == yaml.SequenceNode {
+	var search func(path []*yaml.Node)
+	search = func(path []*yaml.Node) {
+		switch n := yamlnode.Resolve(path[len(path)-1]); {
+		case n.Kind == yaml.SequenceNode:
 			for _, item := range n.Content {
-				search(item)
+				search(append(path, item))
 			}
-		} else if volumes := Lookup(n, "spec", "volumes"); volumes != nil && (volumes.Kind == yaml.SequenceNode || Lookup(volumes, "name") != nil) {
-			found = append(found, newWorkload(r, len(found), n, volumes))
-		} else {
+		case isPodSpec(Lookup(n, "spec")):
+			found = append(found, newWorkload(r, slices.Clone(path)))
+		default:
 			for e := range Entries(n) {
-				search(e.Value)
+				search(append(path, e.In, e.Value))
 			}
 		}
 	}
-	search(r.Node)
+	search([]*yaml.Node{r.Node})
 	return found
 }
 
-func newWorkload(r *Resource, index int, template, volumes *yaml.Node) *Workload {
-	w := &Workload{Resource: r, Index: index, InTemplate: template != r.Node}
-	if volumes.Kind == yaml.SequenceNode {
-		w.Volumes = volumes.Content
-	}
+// isPodSpec also takes volumes that lack their dash, so that the slip is reported.
+func isPodSpec(n *yaml.Node) bool {
+	volumes := Lookup(n, "volumes")
+	return len(items(Lookup(n, "containers"))) > 0 || volumes != nil && (volumes.Kind == yaml.SequenceNode || Lookup(volumes, "name") != nil)
+}
+
+func newWorkload(r *Resource, path []*yaml.Node) *Workload {
+	w := &Workload{Resource: r, Path: path}
+	w.Volumes = items(Lookup(w.TemplateNode(), "spec", "volumes"))
 	d := decoder{resource: r}
-	d.into(template, "template", &w.Template)
+	w.Template = decode[corev1.PodTemplateSpec](&d, w.TemplateNode(), "template")
+	for _, volume := range w.Volumes {
+		d.only(Lookup(volume, "csi"), "csi", "driver", "readOnly", "fsType", "volumeAttributes", "nodePublishSecretRef")
+	}
 	if w.IsStatefulSet() {
-		d.into(Lookup(r.Node, "spec", "replicas"), "replicas", &w.Replicas)
-		d.into(Lookup(r.Node, "spec", "ordinals", "start"), "ordinals.start", &w.firstOrdinal)
+		w.Replicas = decode[*int32](&d, Lookup(r.Node, "spec", "replicas"), "replicas")
+		w.firstOrdinal = decode[int32](&d, Lookup(r.Node, "spec", "ordinals", "start"), "ordinals.start")
 	}
 	if r.Name == "" {
 		d.fail(r.Node, "metadata.name is missing")
@@ -82,6 +90,9 @@ func newWorkload(r *Resource, index int, template, volumes *yaml.Node) *Workload
 	}
 	return w
 }
+
+// TemplateNode is the node of Template.
+func (w *Workload) TemplateNode() *yaml.Node { return yamlnode.Resolve(w.Path[len(w.Path)-1]) }
 
 // IsStatefulSet reports whether the pods are numbered.
 func (w *Workload) IsStatefulSet() bool { return w.Kind == "StatefulSet" }

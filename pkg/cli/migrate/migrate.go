@@ -1,16 +1,19 @@
-// Package migrate turns secret, configMap and projected volumes into Keymount
-// volumes that hold the same files. It edits the text, so all else stays as written.
+// Package migrate does to manifests what the admission policy does to pods: it
+// renames each built-in volume, and gives its name to a Keymount volume that
+// holds the same files. It edits the text, so all else stays as written.
 package migrate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/keymount/keymount/pkg/cli/inspect"
 	"github.com/keymount/keymount/pkg/cli/manifest"
 )
 
@@ -18,82 +21,103 @@ import (
 type Result struct {
 	// Text is every file of the input, in one stream.
 	Text string
-	// Converted are the new volumes, at the positions of the old.
-	Converted []*inspect.Volume
-	// Notes say what behaves differently now, and Skipped what was left and why.
-	Notes, Skipped []error
+	// Converted counts the new volumes.
+	Converted int
+	// Skipped says which volumes were left alone, and why.
+	Skipped []error
 }
 
-// candidate is a built-in volume of one workload. Through an alias, several can share their text.
-type candidate struct {
-	workload *manifest.Workload
-	index    int
-	// source is the volume's secret, configMap or projected entry.
-	source     manifest.Entry
-	attributes []attribute
-	volume     *inspect.Volume
-	notes      []string
-	err        error
+// change is what happens to the pods of one file.
+type change struct {
+	edits []edit
+	// want is what the edited text must hold.
+	want []corev1.PodTemplateSpec
 }
 
-// Run converts each volume that it can convert exactly.
+// Run converts each volume that the rules allow.
 func Run(set *manifest.Set, driver string) (Result, error) {
-	store := inspect.NewStore(set)
-	var candidates []*candidate
-	blocked := map[*yaml.Node]bool{}
-	workloads := map[*manifest.File][]*manifest.Workload{}
-	for _, w := range set.Workloads {
-		workloads[w.File] = append(workloads[w.File], w)
-		for i, node := range w.Volumes {
-			for e := range manifest.Entries(node) {
-				if slices.Contains([]string{"secret", "configMap", "projected"}, e.Name) && manifest.Resolve(e.Value).Kind == yaml.MappingNode {
-					c := &candidate{workload: w, index: i, source: e}
-					if c.err = c.convert(driver, store); c.err != nil {
-						blocked[e.Key] = true
-					}
-					candidates = append(candidates, c)
-				}
-			}
-		}
-	}
-
 	var result Result
-	edits := map[*manifest.File][]*candidate{}
-	for _, c := range candidates {
-		if blocked[c.source.Key] {
-			result.Skipped = append(result.Skipped, c.leftAlone())
-			continue
-		}
-		edits[c.workload.File] = append(edits[c.workload.File], c)
-		result.Converted = append(result.Converted, c.volume)
-		for _, note := range c.notes {
-			result.Notes = append(result.Notes, c.volume.Errorf("%s", note))
-		}
+	changes := map[*manifest.File]change{}
+	for _, w := range set.Workloads {
+		c := changes[w.File]
+		template, edits := result.convert(w, driver)
+		changes[w.File] = change{append(c.edits, edits...), append(c.want, template)}
 	}
 	var faults []error
 	result.Text = join(set.Files, func(f *manifest.File) string {
-		text := rewrite(f, edits[f], driver)
-		if len(edits[f]) > 0 && !readsBack(text, workloads[f], edits[f]) {
-			faults = append(faults, fmt.Errorf(`%s: cannot edit its volumes safely; write them without "?" keys or merge keys`, f.Name))
+		c := changes[f]
+		text := apply(f.Text, c.edits)
+		if len(c.edits) > 0 && !readsBack(text, c.want) {
+			faults = append(faults, fmt.Errorf(`%s: cannot edit it safely; write its volumes without "?" keys, and %s on one line`, f.Name, backupExcludes))
 		}
 		return text
 	})
 	return result, errors.Join(faults...)
 }
 
-func (c *candidate) node() *yaml.Node { return manifest.Resolve(c.workload.Volumes[c.index]) }
-
-func (c *candidate) leftAlone() error {
-	reason := c.err
-	if reason == nil {
-		reason = errors.New("a YAML alias shares it with a volume that cannot be converted")
+// convert returns a workload's new template, and the edits that give it.
+func (r *Result) convert(w *manifest.Workload, driver string) (corev1.PodTemplateSpec, []edit) {
+	template := w.Template
+	template.Spec.Volumes = slices.Clone(template.Spec.Volumes)
+	rules, podErr := newVolumeRules(&template), cmp.Or(checkPod(w), checkWorkload(w))
+	var names []string
+	var edits []edit
+	for i, v := range w.Template.Spec.Volumes {
+		if !rules.isCandidate(&v) {
+			continue
+		}
+		companion, err := rules.companion(&v, i)
+		if err = cmp.Or(podErr, err, checkItem(w.Volumes[i])); err != nil {
+			r.Skipped = append(r.Skipped, w.File.At(w.Volumes[i]).Errorf("%s, volume %q: %w", w, v.Name, err))
+			continue
+		}
+		csi := &corev1.CSIVolumeSource{Driver: driver, ReadOnly: new(true), VolumeAttributes: map[string]string{"from": companion}}
+		template.Spec.Volumes[i].Name = companion
+		template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: corev1.VolumeSource{CSI: csi}})
+		names, edits = append(names, v.Name), append(edits, splitVolume(w, i, csi))
 	}
-	w := c.workload
-	return w.File.At(c.node()).Errorf("%s, volume %q: %s", w, w.Template.Spec.Volumes[c.index].Name, strings.ReplaceAll(reason.Error(), "\n", "; "))
+	if len(names) == 0 {
+		return template, nil
+	}
+	r.Converted += len(names)
+	added, old := strings.Join(names, ","), template.Annotations[backupExcludes]
+	if old != "" {
+		added += ","
+	}
+	template.Annotations = map[string]string{}
+	maps.Copy(template.Annotations, w.Template.Annotations)
+	template.Annotations[backupExcludes] = added + old
+	return template, append(edits, prependTo(w.TemplateNode(), added, "metadata", "annotations", backupExcludes))
 }
 
-func (c *candidate) notef(format string, args ...any) {
-	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+// checkWorkload finds what stands in the way of changing a manifest, though not of changing its pods.
+func checkWorkload(w *manifest.Workload) error {
+	const instead = "; label the namespace instead"
+	if len(w.Path) == 1 && w.Kind != "Pod" {
+		return errors.New("it is not in a pod template, so its mounts are unknown" + instead)
+	}
+	for _, name := range []string{"reloader.stakater.com/auto", "reloader.stakater.com/search", "secret.reloader.stakater.com/auto", "configmap.reloader.stakater.com/auto"} {
+		if value := cmp.Or(w.Annotation(name), w.Template.Annotations[name]); value != "" && value != "false" {
+			return fmt.Errorf("Reloader would stop rolling it, as %s looks only at mounted built-in volumes"+instead, name)
+		}
+	}
+	if template := w.TemplateNode(); slices.ContainsFunc(w.Path, isShared) ||
+		sharesPath(template, "spec", "volumes") || sharesPath(template, "metadata", "annotations", backupExcludes) {
+		return errors.New("a YAML anchor shares its pod's volumes or annotations with other text; write them out")
+	}
+	return nil
+}
+
+// readsBack reports whether the edited text holds exactly these pods. YAML has
+// more forms than the edits know.
+func readsBack(text string, want []corev1.PodTemplateSpec) bool {
+	after, err := manifest.Parse("", []byte(text), manifest.Options{})
+	return err == nil && slices.EqualFunc(after.Workloads, want, func(got *manifest.Workload, want corev1.PodTemplateSpec) bool {
+		for _, volumes := range [][]corev1.Volume{got.Template.Spec.Volumes, want.Spec.Volumes} {
+			slices.SortStableFunc(volumes, func(a, b corev1.Volume) int { return cmp.Compare(a.Name, b.Name) })
+		}
+		return reflect.DeepEqual(got.Template, want)
+	})
 }
 
 // join makes one stream that kubectl reads. A single file gains nothing.

@@ -2,6 +2,7 @@ package migrate_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -20,14 +21,19 @@ import (
 	"github.com/keymount/keymount/pkg/content/spec"
 )
 
-const head = `kind: Pod
-metadata: {name: p, annotations: {note: &name db}}
+const (
+	top        = "kind: Pod\nmetadata:\n"
+	annotation = "  annotations:\n    backup.velero.io/backup-volumes-excludes: v\n"
+	rest       = `  name: &name v
 spec:
   containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]
   volumes:
 `
-
-const csiHead = "csi:\n      driver: csi.keymount.dev\n      readOnly: true\n      volumeAttributes:\n"
+	head     = top + rest
+	plain    = "  - {name: v, secret: {secretName: db}}\n"
+	blockCSI = "csi:\n      driver: csi.keymount.dev\n      readOnly: true\n      volumeAttributes: {from: v-source}\n"
+	flowCSI  = `"csi": {"driver":"csi.keymount.dev","readOnly":true,"volumeAttributes":{"from":"v-source"}}`
+)
 
 func run(t *testing.T, text string) migrate.Result {
 	t.Helper()
@@ -42,29 +48,23 @@ func conversions() map[string][2]string {
 	return map[string][2]string{
 		"source before name, no last newline": {
 			"  - secret:\n      secretName: db\n    name: v",
-			"  - " + csiHead + "        secretName: db\n    name: v",
+			"  - secret:\n      secretName: db\n    name: v-source\n  - " + blockCSI + "    name: v",
 		},
 		"comments everywhere": {
-			"  - name: v # é\n    # before\n    secret:   # key\n      # first\n      secretName: 'db' # it's \"#1\"\n      items:\n      - key: a\n        path: \"x # y\" # last\n\n  # after\n",
-			"  - name: v # é\n    # before\n    csi:   # key\n      driver: csi.keymount.dev\n      readOnly: true\n      volumeAttributes:\n" +
-				"        # first\n        secretName: db # it's \"#1\"\n        items: |\n          - key: a\n            path: \"x # y\" # last\n\n  # after\n",
+			"  - name: v # é\n    # before\n    secret:   # key\n      secretName: 'db' # it's \"#1\"\n\n  # after\n",
+			"  - name: v # é\n    " + blockCSI + "  - name: v-source\n    # before\n    secret:   # key\n      secretName: 'db' # it's \"#1\"\n\n  # after\n",
 		},
-		"strings that look like other things": {
-			"  - name: v\n    configMap: {name: \"123\", optional: yes, items: [{key: \"no\", path: \"1.10\", mode: 0}]}\n",
-			"  - name: v\n    " + csiHead + "        configMapName: \"123\"\n        optional: \"true\"\n        items: |\n          - key: \"no\"\n            path: \"1.10\"\n            mode: 0000\n",
+		"an alias, an anchor and an executable mode": {
+			"  - name: *name\n    configMap: &c {name: scripts, defaultMode: 0755}\n",
+			"  - name: *name\n    " + blockCSI + "  - name: v-source\n    configMap: &c {name: scripts, defaultMode: 0755}\n",
 		},
-		"empty items and an alias": {
-			"  - name: v\n    secret:\n      secretName: *name\n      items: []\n      optional:\n",
-			"  - name: v\n    " + csiHead + "        secretName: db\n",
-		},
-		"flow style": {
+		"flow item": {
 			"  - {name: v, secret: {secretName: db} } # end\n",
-			`  - {name: v, "csi": {"driver":"csi.keymount.dev","readOnly":true,"volumeAttributes":{"secretName":"db"}} } # end` + "\n",
+			"  - {name: v, " + flowCSI + "}\n" + `  - {"name": "v-source", secret: {secretName: db} } # end` + "\n",
 		},
-		"sources that cannot collide": {
-			"  - name: v\n    projected:\n      sources:\n      - secret: {name: a}\n      - secret: {name: b, items: [{key: k, path: b/k}]}\n",
-			"  - name: v\n    " + csiHead + "        secretName1: a\n        secretName2: b\n        sources: |\n          - secret:\n              nameFrom: secretName1\n" +
-				"          - secret:\n              nameFrom: secretName2\n              items:\n                - key: k\n                  path: b/k\n",
+		"flow list": {
+			"    [{projected: {}, name: v}]\n",
+			`    [{projected: {}, "name": "v-source"}, {` + flowCSI + ", name: v}]\n",
 		},
 	}
 }
@@ -72,68 +72,69 @@ func conversions() map[string][2]string {
 func TestTextOfConversions(t *testing.T) {
 	for name, c := range conversions() {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, head+c[1], run(t, head+c[0]).Text)
-			windows := func(s string) string { return manifest.BOM + strings.ReplaceAll(head+s, "\n", "\r\n") }
-			assert.Equal(t, windows(c[1]), run(t, windows(c[0])).Text)
-			assert.Equal(t, head+c[1], run(t, head+c[1]).Text, "a second run")
+			before, after := head+c[0], top+annotation+rest+c[1]
+			assert.Equal(t, after, run(t, before).Text)
+			windows := func(s string) string { return manifest.BOM + strings.ReplaceAll(s, "\n", "\r\n") }
+			assert.Equal(t, windows(after), run(t, windows(before)).Text)
+			assert.Equal(t, migrate.Result{Text: after}, run(t, after), "a second run")
 
-			asJSON, err := yaml.YAMLToJSON([]byte(head + c[0]))
+			asJSON, err := yaml.YAMLToJSON([]byte(before))
 			require.NoError(t, err)
-			assert.Len(t, run(t, string(asJSON)).Converted, 1)
+			assert.True(t, json.Valid([]byte(run(t, string(asJSON)).Text)))
+			assert.Equal(t, 2, run(t, before+"\n---\n"+manifest.BOM+string(asJSON)).Converted, "joined by cat")
 		})
 	}
 }
 
-func TestModesStayExact(t *testing.T) {
-	for written, want := range map[string]string{"0400": "0400", "0o440": "0440", "256": "0400", "420": "0644", "400": "0620", "0x100": "0400", "0": "0000"} {
-		result := run(t, head+"  - {name: v, secret: {secretName: db, defaultMode: "+written+"}}")
-		assert.Equal(t, want, result.Converted[0].CSI.VolumeAttributes["defaultMode"], written)
+func TestVeleroIsToldToSkipConvertedVolumes(t *testing.T) {
+	const key = "backup.velero.io/backup-volumes-excludes"
+	for metadata, want := range map[string]string{
+		"":                                "v",
+		"metadata:":                       "v",
+		"metadata: {}":                    "v",
+		"metadata: {annotations: ~}":      "v",
+		"metadata: {annotations: {a: b}}": "v",
+		"metadata: {annotations: {" + key + ": a}}":                   "v,a",
+		"metadata:\n      annotations: # none":                        "v",
+		"metadata:\n      annotations:\n        " + key + ": a,b # c": "v,a,b",
+		"metadata:\n      annotations:\n        " + key + ": 'a'":     "v,a",
+		"metadata:\n      annotations:\n        " + key + `: ""`:      "v",
+	} {
+		const podSpec = "spec: {containers: [{volumeMounts: [{name: v}]}], volumes: [{name: v, secret: {secretName: db}}]}\n"
+		result := run(t, "kind: Set\nmetadata: {name: s}\ntemplates:\n  - "+podSpec+"    "+metadata)
+		set, err := manifest.Parse("f.yaml", []byte(result.Text), manifest.Options{})
+		require.NoError(t, err)
+		assert.Equal(t, want, set.Workloads[0].Template.Annotations[key], result.Text)
 	}
 }
 
-func TestLeavesAloneWhatWouldDiffer(t *testing.T) {
-	subPath := strings.Replace(head, "mountPath: /v", "mountPath: /v, subPath: k", 1)
+func TestVariablesElsewhereDoNotMatter(t *testing.T) {
+	text := strings.Replace(head, "{name: c,", `{name: c, resources: {limits: {memory: "${MEMORY}"}},`, 1)
+	assert.Equal(t, 1, run(t, text+"  - name: v\n    secret:\n      secretName: ${NAME}\n      defaultMode: ${MODE}\n").Converted)
+}
+
+// The rules that the policy shares are tested beside it, in test/e2e.
+func TestLeavesAlone(t *testing.T) {
+	with := func(metadata string) string { return top + "  " + metadata + "\n" + rest + plain }
 	for text, want := range map[string]string{
-		head + "  - {name: v, projected: {sources: [{serviceAccountToken: {path: t}}]}}":                                                                "serviceAccountToken",
-		head + "  - {name: v, projected: {sources: [{downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.annotations}}]}}]}}":                "kubelet adds annotations",
-		head + "  - {name: v, configMap: {name: scripts, defaultMode: 0755}}":                                                                           "executable",
-		head + "  - {name: v, secret: {secretName: db, items: [{key: a, path: p}, {key: b, path: p}]}}":                                                 "also given by",
-		head + "  - {name: v, projected: {sources: [{secret: {name: db, namespace: other}}]}}":                                                          `"namespace"`,
-		head + "  - {name: v, secret: {secretName: db, item: [{key: a, path: a}]}}":                                                                     `"item"`,
-		head + "  - {name: v, secret: {secretName: db, defaultMode: \"0400\"}}":                                                                         "without quotes",
-		head + "  - {name: v, secret: &s {secretName: db}}":                                                                                             "anchor",
-		head + "  - &v {name: v, secret: {secretName: db}}\n  - {<<: *v, name: w}":                                                                      "anchor",
-		head + "  - {name: v, secret: {secretName: db}}\n  os: {name: windows}":                                                                         "Windows",
-		subPath + "  - {name: v, secret: {secretName: db, optional: true}}":                                                                             "may match no file",
-		subPath + "  - {name: v, secret: {secretName: db, optional: true, items: [{key: k, path: k}]}}":                                                 "may match no file",
-		subPath + "  - {name: v, secret: {secretName: db}}\n---\n{kind: Secret, metadata: {name: db}}":                                                  "may match no file",
-		"{kind: Prometheus, metadata: {name: p}, spec: {volumes: [{name: v, secret: {secretName: db}}]}}":                                               "mounts are unknown",
-		head + "  - {name: v, projected: {sources: [{downwardAPI: {items: [{path: p, resourceFieldRef: {containerName: c, resource: limits.cpu}}]}}]}}": "limit",
+		with(`labels: {keymount.dev/live: "false"}`):                  `keymount.dev/live: "false"`,
+		with(`annotations: {keymount.dev/skip: "a, v"}`):              "keymount.dev/skip",
+		with(`annotations: {reloader.stakater.com/auto: "true"}`):     "Reloader",
+		with("annotations: &a {a: b}"):                                "anchor",
+		head + plain + "  hostNetwork: true":                          "hostNetwork",
+		head + plain + "  hostNetwork: ${HOST}":                       "hostNetwork",
+		head + "  - {name: w, secret: {secretName: db}}":              "no container mounts it",
+		head + "  - {name: v, projected: {sources: [{novel: {}}]}}":   "only kubelet",
+		head + "  - &v {name: v, secret: {secretName: db}}":           "anchor",
+		head + "  - {<<: {name: v}, secret: {secretName: db}}":        "anchor",
+		head + "  - {name: v, secret: {}, secretName: db}":            "nothing else",
+		strings.Replace(head, "volumes:", "volumes: &all", 1) + plain: "anchor",
+		strings.Replace(head, "Pod", "Prometheus", 1) + plain:         "mounts are unknown",
 	} {
 		result := run(t, text)
 		assert.Equal(t, text, result.Text)
 		require.ErrorContains(t, errors.Join(result.Skipped...), want, text)
 	}
-}
-
-func TestVolumesSharedByAnAlias(t *testing.T) {
-	pods := func(mount string) string {
-		return "kind: List\nitems:\n- kind: Pod\n  metadata: {name: a}\n  spec:\n    containers: [{name: c}]\n    volumes: &all\n    - name: v\n      secret: {secretName: db, optional: true}\n" +
-			"- {kind: Pod, metadata: {name: b}, spec: {volumes: *all, containers: [{name: c, volumeMounts: [{name: v, mountPath: /v" + mount + "}]}]}}\n"
-	}
-	assert.Len(t, run(t, pods("")).Converted, 2)
-	assert.Len(t, run(t, pods(", subPath: k")).Skipped, 2)
-}
-
-func TestMoreNamesThanNumberedAttributes(t *testing.T) {
-	var text strings.Builder
-	text.WriteString(head + "  - name: v\n    projected:\n      sources:\n")
-	for i := range 10 {
-		fmt.Fprintf(&text, "      - secret: {name: s%d}\n", i)
-	}
-	result := run(t, text.String())
-	assert.Contains(t, result.Text, "name: s9\n")
-	require.ErrorContains(t, errors.Join(result.Notes...), `kustomize cannot rewrite the name "s9"`)
 }
 
 func TestAnEditThatWouldBreakTheFileIsAnError(t *testing.T) {
@@ -143,8 +144,8 @@ func TestAnEditThatWouldBreakTheFileIsAnError(t *testing.T) {
 	require.ErrorContains(t, err, "cannot edit")
 }
 
-// The example, written in random styles with comments all over, converts to the
-// same attributes and loses no comment.
+// The example, written in random styles with comments all over, converts
+// as a whole and loses no comment.
 func TestRandomStyles(t *testing.T) {
 	example, err := os.ReadFile("../../../deploy/examples/migration/before.yaml")
 	require.NoError(t, err)
@@ -181,10 +182,7 @@ func TestRandomStyles(t *testing.T) {
 		require.NoError(t, encoder.Encode(&document))
 
 		result := run(t, text.String())
-		require.Len(t, result.Converted, len(want), text.String())
-		for i, v := range result.Converted {
-			require.Equal(t, want[i].CSI, v.CSI)
-		}
+		require.Equal(t, want, result.Converted, text.String())
 		comments := regexp.MustCompile(`# .*`)
 		require.Equal(t, comments.FindAllString(text.String(), -1), comments.FindAllString(result.Text, -1))
 	}
@@ -204,7 +202,7 @@ func FuzzRun(f *testing.F) {
 		}
 		result, err := migrate.Run(set, spec.DriverName)
 		if err == nil {
-			require.True(t, strings.HasPrefix(result.Text, head))
+			require.Contains(t, result.Text, rest)
 			require.Equal(t, result.Text, run(t, result.Text).Text, "a second run")
 		}
 	})

@@ -3,218 +3,156 @@ package migrate
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"unicode"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/pkg/cli/manifest"
+	"github.com/keymount/keymount/pkg/content/yamlnode"
 )
 
-// editor finds nodes in a file's text. It works on runes, as their columns do.
-type editor struct {
-	text       []rune
-	lineStarts []int
-	newline    string
+// edit puts text at a node. Nodes do not record their ends, so edits only insert,
+// or replace a plain scalar.
+type edit struct {
+	at *yaml.Node
+	// skip and remove count bytes from the node's start.
+	skip, remove int
+	text         string
+	// lines says that text is whole lines, which go above the node and its comments.
+	lines bool
 }
 
-// rewrite replaces each candidate's source with a csi source.
-func rewrite(f *manifest.File, candidates []*candidate, driver string) string {
-	if len(candidates) == 0 {
-		return f.Text
-	}
-	e := newEditor(f.Text)
-	candidates = slices.SortedFunc(slices.Values(candidates), func(a, b *candidate) int {
-		return cmp.Compare(e.offset(a.source.Key), e.offset(b.source.Key))
-	})
-	candidates = slices.CompactFunc(candidates, func(a, b *candidate) bool { return a.source.Key == b.source.Key })
+func isShared(n *yaml.Node) bool { return n.Anchor != "" || n.Kind == yaml.AliasNode }
 
-	var out strings.Builder
-	done := 0
-	for _, c := range candidates {
-		out.WriteString(string(e.text[done:max(done, e.offset(c.source.Key))]))
-		var comments []comment
-		flow := c.node().Style&yaml.FlowStyle != 0
-		if done, comments = e.extent(c.source, flow); flow {
-			out.WriteString(e.flow(c, driver, comments))
-		} else {
-			out.WriteString(e.block(c, driver, comments))
+// sharesPath reports whether an edit along a path of keys would show elsewhere too.
+func sharesPath(n *yaml.Node, path ...string) bool {
+	for _, name := range path {
+		e := manifest.Find(n, name)
+		if e.Key == nil {
+			return false
+		} else if e.In != n || isShared(e.Value) {
+			return true
 		}
+		n = e.Value
 	}
-	out.WriteString(string(e.text[done:]))
-	return out.String()
+	return false
 }
 
-func newEditor(text string) *editor {
-	e := &editor{text: []rune(text), lineStarts: []int{0}, newline: "\n"}
-	for i := range e.text {
-		if e.endsLine(i) {
-			e.lineStarts = append(e.lineStarts, i+1)
+// checkItem refuses a volume that splitVolume cannot edit.
+func checkItem(n *yaml.Node) error {
+	if isShared(n) || slices.ContainsFunc(n.Content, yamlnode.IsMerge) {
+		return errors.New("a YAML anchor shares it with other text; write it out")
+	} else if len(n.Content) != 4 {
+		return errors.New("a volume must have a name, one source and nothing else")
+	}
+	return nil
+}
+
+func margin(n *yaml.Node) string { return strings.Repeat(" ", n.Column-1) }
+
+func isFlow(n *yaml.Node) bool { return n.Style&yaml.FlowStyle != 0 }
+
+// splitVolume cuts a volume in two between its name and its source. The name
+// gets csi, and the source gets the companion's name.
+func splitVolume(w *manifest.Workload, index int, csi *corev1.CSIVolumeSource) edit {
+	list, item := manifest.Lookup(w.TemplateNode(), "spec", "volumes"), w.Volumes[index]
+	second, companion := item.Content[2], csi.VolumeAttributes["from"]
+	var added [2]string
+	if isFlow(item) { // Written as JSON, which is also YAML's flow style.
+		encoded, _ := json.Marshal(csi) // Strings and a bool cannot fail.
+		added = [2]string{`"csi": ` + string(encoded), `"name": ` + strconv.Quote(companion)}
+	} else {
+		added = [2]string{
+			fmt.Sprintf("csi:\n%[1]s  driver: %[2]s\n%[1]s  readOnly: true\n%[1]s  volumeAttributes: {from: %[3]s}",
+				margin(second), manifest.Quote(csi.Driver), manifest.Quote(companion)),
+			"name: " + manifest.Quote(companion),
 		}
 	}
+	if manifest.Find(item, "name").Key == second {
+		slices.Reverse(added[:])
+	}
+	switch {
+	case isFlow(list):
+		return edit{at: second, text: added[0] + "}, {" + added[1] + ", "}
+	case isFlow(item):
+		return edit{at: second, text: added[0] + "}\n" + margin(list) + "- {" + added[1] + ", "}
+	}
+	dash := fmt.Sprintf("%-*s", second.Column-1, margin(list)+"-")
+	return edit{at: second, lines: true, text: margin(second) + added[0] + "\n" + dash + added[1] + "\n"}
+}
+
+// prependTo puts prefix before the string at a path of keys, and adds what is missing of that path.
+func prependTo(n *yaml.Node, prefix string, path ...string) edit {
+	for ; len(path) > 0 && manifest.Lookup(n, path[0]) != nil; path = path[1:] {
+		n = manifest.Lookup(n, path[0])
+	}
+	flow, block := strconv.Quote(prefix), " "+manifest.Quote(prefix)+"\n"
+	for depth, name := range slices.Backward(path) {
+		flow = "{" + strconv.Quote(name) + ": " + flow + "}"
+		block = "\n" + margin(n) + strings.Repeat("  ", depth) + name + ":" + block
+	}
+	switch {
+	case manifest.IsNull(n) && n.Value == "":
+		return edit{at: n, text: " " + flow}
+	case manifest.IsNull(n):
+		return edit{at: n, remove: len(n.Value), text: flow}
+	case n.Kind == yaml.ScalarNode && n.Style == 0:
+		return edit{at: n, remove: len(n.Value), text: strconv.Quote(prefix + n.Value)}
+	case n.Kind == yaml.ScalarNode:
+		return edit{at: n, skip: len(`"`), text: prefix}
+	case len(n.Content) == 0:
+		return edit{at: n, skip: len("{"), text: flow[1 : len(flow)-1]}
+	case isFlow(n):
+		return edit{at: n.Content[0], text: flow[1:len(flow)-1] + ", "}
+	}
+	return edit{at: n.Content[0], lines: true, text: block[1:]}
+}
+
+// apply returns the edited text. New lines end as its first line does.
+func apply(text string, edits []edit) string {
+	newline := "\n"
 	if first, _, _ := strings.Cut(text, "\n"); strings.HasSuffix(first, "\r") {
-		e.newline = "\r\n"
+		newline = "\r\n"
 	}
-	return e
-}
-
-// at returns the rune at i, and a line feed outside the text.
-func (e *editor) at(i int) rune {
-	if i < 0 || i >= len(e.text) {
-		return '\n'
-	}
-	return e.text[i]
-}
-
-func (e *editor) endsLine(i int) bool { return manifest.EndsLine(e.at(i), e.at(i+1)) }
-
-func (e *editor) offset(n *yaml.Node) int {
-	start := e.lineStarts[n.Line-1]
-	if string(e.at(start)) == manifest.BOM { // Files joined by cat keep their marks, which have no column.
-		start++
-	}
-	return start + n.Column - 1
-}
-
-// blanksBefore returns the spaces and tabs that end at i, and whether they begin their line.
-func (e *editor) blanksBefore(i int) (blanks string, first bool) {
-	start := i
-	for e.at(start-1) == ' ' || e.at(start-1) == '\t' {
-		start--
-	}
-	return string(e.text[start:i]), e.endsLine(start - 1)
-}
-
-// comment is a comment inside the text that is replaced.
-type comment struct {
-	// gap is the blank before a comment that follows something on its line.
-	gap, text  string
-	line, next int
-}
-
-// extent returns where an entry ends, which nodes do not record, and its comments.
-func (e *editor) extent(entry manifest.Entry, inFlow bool) (end int, comments []comment) {
-	starts := map[int]*yaml.Node{}
-	e.index(entry.Key, starts)
-	e.index(entry.Value, starts)
-	line, depth := entry.Key.Line, 0
-	valueStart := e.offset(entry.Value)
-	for i := e.offset(entry.Key); i < len(e.text); i++ {
-		for line < len(e.lineStarts) && e.lineStarts[line] <= i {
-			line++
-		}
-		r := e.text[i]
-		if unicode.IsSpace(r) {
-			continue
-		}
-		gap, first := e.blanksBefore(i)
-		if r == '#' && (first || gap != "") {
-			start := i
-			for !e.endsLine(i+1) && e.at(i+1) != '\r' {
-				i++
-			}
-			if first {
-				gap = ""
-			} else if !inFlow {
-				end = i + 1
-			}
-			comments = append(comments, comment{gap, string(e.text[start : i+1]), line, i + 1})
-			continue
-		}
-		if depth == 0 && i > valueStart && (inFlow && (gap != "" || r == ',' || r == '}' || first) || first && len(gap) < entry.Key.Column) {
-			break
-		}
-		switch n := starts[i]; {
-		case n != nil && n.Kind == yaml.ScalarNode:
-			i = e.closingQuote(i)
-		case n != nil:
-			depth++
-		case depth > 0 && (r == '}' || r == ']'):
-			depth--
-		}
-		end = i + 1
-	}
-	return end, slices.DeleteFunc(comments, func(c comment) bool { return c.next > end })
-}
-
-// index records where quotes and brackets open.
-func (e *editor) index(n *yaml.Node, starts map[int]*yaml.Node) {
-	opener := e.at(e.offset(n))
-	if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 || n.Style&yaml.FlowStyle != 0 && (opener == '{' || opener == '[') {
-		starts[e.offset(n)] = n
-	}
-	for _, child := range n.Content {
-		e.index(child, starts)
-	}
-}
-
-func (e *editor) closingQuote(open int) int {
-	quote := e.text[open]
-	i := open + 1
-	for ; i < len(e.text); i++ {
-		if quote == '"' && e.text[i] == '\\' || quote == '\'' && e.text[i] == quote && e.at(i+1) == quote {
-			i++
-		} else if e.text[i] == quote {
-			break
-		}
-	}
-	return i
-}
-
-// block writes the new source in block style, each comment beside the field that it was beside.
-func (e *editor) block(c *candidate, driver string, comments []comment) string {
-	key, step := c.source.Key, "  "
-	if value := c.source.Value; value.Kind == yaml.MappingNode && value.Style == 0 {
-		step = strings.Repeat(" ", max(1, value.Column-key.Column))
-	}
-	lines := []line{
-		{"csi:", key.Line},
-		{text: step + "driver: " + manifest.Quote(driver)},
-		{text: step + "readOnly: true"},
-		{text: step + "volumeAttributes:"},
-	}
-	for _, a := range c.attributes {
-		value := "|"
-		if a.block == nil {
-			value = manifest.Quote(a.value)
-		}
-		lines = append(lines, line{step + step + a.name + ": " + value, a.from})
-		lines = append(lines, indent(step+step+step, a.block)...)
-	}
-
-	var out []string
-	for _, l := range lines {
-		margin := l.text[:len(l.text)-len(strings.TrimLeft(l.text, " "))]
-		for ; len(comments) > 0 && comments[0].line <= l.from; comments = comments[1:] {
-			if comments[0].line == l.from && comments[0].gap != "" {
-				l.text += comments[0].gap + comments[0].text
-			} else {
-				out = append(out, margin+comments[0].text)
-			}
-		}
-		out = append(out, l.text)
-	}
-	for _, rest := range comments {
-		out = append(out, step+rest.text)
-	}
-	return strings.Join(out, e.newline+strings.Repeat(" ", key.Column-1))
-}
-
-// flow writes the new source as JSON, which is also YAML's flow style.
-func (e *editor) flow(c *candidate, driver string, comments []comment) string {
+	slices.SortFunc(edits, func(a, b edit) int {
+		return cmp.Or(cmp.Compare(a.at.Line, b.at.Line), cmp.Compare(a.at.Column, b.at.Column))
+	})
 	var out strings.Builder
-	margin, ownLine := e.blanksBefore(e.offset(c.source.Key))
-	for _, comment := range comments {
-		out.WriteString(" " + comment.text + e.newline + strings.Repeat(" ", c.source.Key.Column-1))
-	}
-	csi := newCSI(driver, c.attributes)
-	encoded, _ := json.Marshal(csi) // Strings and a bool cannot fail.
-	if value := c.source.Value; ownLine && len(value.Content) > 0 {
-		if inner, multiline := e.blanksBefore(e.offset(value.Content[0])); multiline {
-			encoded, _ = json.MarshalIndent(csi, margin, strings.TrimPrefix(inner, margin))
+	cursor, done, lineStart := yamlnode.NewCursor(text), 0, 0
+	for _, e := range edits {
+		if cursor.Line < e.at.Line {
+			lineStart = cursor.Seek(e.at.Line, 1)
+			if strings.HasPrefix(text[lineStart:], manifest.BOM) { // Files joined by cat keep their marks, which have no column.
+				cursor.Offset += len(manifest.BOM)
+			}
 		}
+		start := cursor.Seek(e.at.Line, e.at.Column) + e.skip
+		if e.lines && strings.TrimSpace(text[lineStart:start]) == "" {
+			start = aboveComments(text, lineStart)
+		} else if e.lines { // The key follows a dash.
+			e.text = strings.TrimLeft(e.text, " ") + margin(e.at)
+		}
+		start = min(max(start, done), len(text))
+		out.WriteString(text[done:start] + strings.ReplaceAll(e.text, "\n", newline))
+		done = min(start+e.remove, len(text))
 	}
-	out.WriteString(`"csi": ` + strings.ReplaceAll(string(encoded), "\n", e.newline))
+	out.WriteString(text[done:])
 	return out.String()
+}
+
+// aboveComments moves from the start of a line to that of the comments above it.
+func aboveComments(text string, start int) int {
+	for start > 0 {
+		previous := strings.LastIndexByte(text[:start-1], '\n') + 1
+		if !strings.HasPrefix(strings.TrimSpace(text[previous:start]), "#") {
+			break
+		}
+		start = previous
+	}
+	return start
 }

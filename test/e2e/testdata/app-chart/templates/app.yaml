@@ -33,6 +33,7 @@ metadata:
   labels: {release: {{ .Release.Name }}}
 spec:
   serviceAccountName: app
+  automountServiceAccountToken: false
   terminationGracePeriodSeconds: 1
   securityContext: {fsGroup: 2000}
   containers:

@@ -1,0 +1,3 @@
+resources: [deployment.yaml]
+secretGenerator:
+  - {name: db, literals: [password=base]}
