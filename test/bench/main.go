@@ -59,6 +59,7 @@ func scenarios() []scenario {
 	return append(all,
 		scenario{"offline", "template", "templates of 1,000 and 10,000 placeholders", (*bench).templates},
 		scenario{"offline", "cli", "render, rbac and migrate on 100 and 1,000 workloads", (*bench).commands},
+		scenario{"real", "admission", "what the label adds to creating a pod", (*bench).admission},
 		scenario{"real", "ready", "time to Ready, beside kubelet's own volume", (*bench).ready},
 		scenario{"real", "pods", "update delay and API requests, beside kubelet's own volume; status and wait", (*bench).running},
 	)
