@@ -52,6 +52,7 @@ Exits 1 if it finds a problem. A note is something optional that is not in use.`
 
 func findingRows(findings []doctor.Finding) [][]string {
 	rows := [][]string{{"CHECK", "STATE", "DETAIL"}}
+	lastFix := ""
 	for _, f := range findings {
 		if len(f.Names) > namesShown {
 			f.Detail = fmt.Sprintf("%s and %d more: %s", strings.Join(f.Names[:namesShown], ", "), len(f.Names)-namesShown, f.Detail)
@@ -59,8 +60,12 @@ func findingRows(findings []doctor.Finding) [][]string {
 			f.Detail = strings.Join(f.Names, ", ") + ": " + f.Detail
 		}
 		rows = append(rows, []string{f.Check, string(f.State), f.Detail})
-		if f.Fix != "" {
-			rows = append(rows, []string{"", "", "fix: " + f.Fix})
+		switch f.Fix {
+		case "":
+		case lastFix:
+			rows = append(rows, []string{"", "", "fix: as above"})
+		default:
+			rows, lastFix = append(rows, []string{"", "", "fix: " + f.Fix}), f.Fix
 		}
 	}
 	return rows

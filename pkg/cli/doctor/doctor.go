@@ -63,6 +63,9 @@ func (c *cluster) findings() (all []Finding) {
 			f.Check = check.name
 			all = append(all, f)
 		}
+		if c.driver == nil && len(c.elsewhere) > 0 {
+			break // The other checks would take the driver's options to be off.
+		}
 	}
 	return all
 }

@@ -113,7 +113,7 @@ func TestAHealthyClusterHasNothingToMend(t *testing.T) {
 func TestEachFaultIsOneProblemWithItsFix(t *testing.T) {
 	for fix, changes := range map[string][]change{
 		"helm install":               {noPolicy, func(c *cluster) { c.driver, c.csiDriver, c.namespaces = nil, nil, nil }},
-		"--driver-namespace storage": {func(c *cluster) { c.driver, c.elsewhere = nil, []string{"storage"} }},
+		"--driver-namespace storage": {noPolicy, func(c *cluster) { c.driver, c.elsewhere = nil, []string{"storage"} }},
 		"helm upgrade":               {func(c *cluster) { c.csiDriver.Spec.PodInfoOnMount = nil }},
 		"apply the manifests":        {func(c *cluster) { c.may[impersonationActions()[0]] = false }},
 		"with the values":            {args("--impersonate-node", "--startup-taint=a/b")}, // Without its admission policy.
@@ -130,8 +130,9 @@ func TestEachFaultIsOneProblemWithItsFix(t *testing.T) {
 		"--root-dir":                 unmountable("/var/lib/kubelet/pods is not a directory"),
 		"nodeAccess.kubeconfig to":   append(unmountable("/etc/kubelet.conf is not a file"), args("--node-kubeconfig=/etc/kubelet.conf"), kubernetes("1.34.0")),
 		"logs --previous": {container(corev1.ContainerStatus{
-			LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "Starting\nno credentials\n"}},
+			LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "Starting\nkeymount-driver: no credentials\n"}},
 		})},
+		"memoryBudget": {container(corev1.ContainerStatus{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "OOMKilled"}}})},
 		"ports.http": {func(c *cluster) {
 			pod := &c.pods[0]
 			pod.Spec.NodeName, pod.Spec.Affinity = "", &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{

@@ -18,7 +18,7 @@ func (c *cluster) checkLabel() []Finding {
 	for _, namespace := range c.namespaces {
 		var f Finding
 		switch value, labelled := namespace.Labels[liveLabel]; {
-		case !labelled || value == "false":
+		case !labelled || value == "false" || namespace.DeletionTimestamp != nil:
 			continue
 		case value != "true":
 			f = finding(Problem, "the label has the value %q, which converts nothing", value).fix("kubectl label --overwrite namespace %s %s=true", namespace.Name, liveLabel)
@@ -49,6 +49,8 @@ func (c *cluster) checkPolicy() Finding {
 			fix("install the driver, or run `kubectl delete mutatingadmissionpolicybindings --selector %s`", chartLabel)
 	case c.policy != nil && bound:
 		return finding(OK, "the admission policy is installed (%s)", c.policyAPI)
+	case c.driver == nil && c.atLeast(impersonationSince):
+		return finding(Note, "this cluster serves MutatingAdmissionPolicy (%s), so the chart will install the policy", c.policyAPI)
 	case c.readsAsNode() || len(c.trusted()) > 0:
 		return finding(Note, "this cluster serves MutatingAdmissionPolicy (%s), but the policy or its bindings are not installed", c.policyAPI).reinstall()
 	}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -121,10 +122,13 @@ func (c *cluster) whyNotReady(pod *corev1.Pod, registered bool) Finding {
 		return finding(Problem, "the driver runs, but kubelet has not registered it").set(kubeletDir)
 	case container.State.Running != nil:
 		return finding(Problem, "the driver runs, but is not ready").fix("kubectl logs --namespace %s %s", pod.Namespace, pod.Name)
+	case ended != nil && ended.Reason == "OOMKilled":
+		return finding(Problem, "the driver ran out of memory").set("memoryBudget higher, which raises its limit")
 	case ended != nil:
-		// The message is the end of the log, whose last line says why.
-		log := strings.TrimSpace(ended.Message)
-		return finding(Problem, "the driver stops: %s", cmp.Or(log[strings.LastIndexByte(log, '\n')+1:], ended.Reason)).
+		// The message is the end of the log.
+		_, why, _ := strings.Cut("\n"+ended.Message, "\nkeymount-driver: ")
+		why, _, _ = strings.Cut(why, "\n")
+		return finding(Problem, "the driver stops: %s", cmp.Or(why, fmt.Sprintf("%s, exit code %d", ended.Reason, ended.ExitCode))).
 			fix("kubectl logs --previous --namespace %s %s", pod.Namespace, pod.Name)
 	case strings.Contains(mount, "hostPath type check failed"):
 		_, missing, _ := strings.Cut(mount, "hostPath type check failed: ")

@@ -36,6 +36,8 @@ func (c *cluster) nodeAccessValue() string {
 
 func (c *cluster) checkNodeAccess() []Finding {
 	switch {
+	case c.driver == nil && c.atLeast(impersonationSince):
+		return []Finding{finding(Note, "this cluster has constrained impersonation, which the chart will use")}
 	case !c.readsAsNode() && c.atLeast(impersonationSince):
 		return []Finding{finding(Note, "off, so pods need a grant or a trusted namespace").set(c.nodeAccessValue())}
 	case !c.readsAsNode():
