@@ -77,6 +77,8 @@ type Lag struct {
 	Container string `json:"container,omitempty"`
 	// Message says what is wrong, and what would settle it.
 	Message string `json:"message"`
+	// Restart says that the driver cannot settle it, and a new pod would.
+	Restart bool `json:"needsRestart,omitempty"`
 }
 
 func (l Lag) String() string {
