@@ -21,10 +21,12 @@ import (
 	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/node/answer"
 	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/container"
 	"github.com/keymount/keymount/pkg/node/driver"
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/reload"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/node/taint"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
@@ -125,15 +127,25 @@ func startVolumes(ctx context.Context, o *options, client *kube.Client, instrume
 	if err != nil {
 		return nil, err
 	}
+	containers, err := container.NewFinder()
+	if err != nil {
+		return nil, err
+	}
 	memory := budget.New(o.budget.Value())
+	pods := source.NewPods(client, memory, o.node, o.driverName)
+	events := kube.NewEvents(ctx, client, o.driverName, o.node)
 	volumes := volume.NewManager(volume.Config{
 		Node:    o.node,
 		Access:  access.Rules{NodeAccess: client.HasNodeAccess(), Trusted: o.trustedNamespaces},
 		Mounter: mounter,
 		Records: records,
 		Objects: source.NewCache(client, memory, instruments.Watches),
-		Pods:    source.NewPods(client, memory, o.node, o.driverName),
-		Events:  kube.NewEvents(ctx, client, o.driverName, o.node),
+		Pods:    pods,
+		Events:  events,
+		Reloads: reload.NewQueue(reload.Config{
+			Driver: o.driverName, Follow: reload.Follower(pods), NewCourier: reload.Couriers(containers),
+			Event: events.Record, Metrics: instruments,
+		}),
 		Budget:  memory,
 		Metrics: instruments,
 	})

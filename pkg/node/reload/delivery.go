@@ -138,13 +138,11 @@ func (d *delivery) next() (*attempt, time.Duration) {
 // try gives up its namespace's turn before it waits for an answer.
 func (d *delivery) try(job Job) (told bool, err error) {
 	p := d.pod
-	select {
-	case p.tenant.turns <- struct{}{}:
-	case <-p.ctx.Done():
-		return false, p.ctx.Err()
+	if err := p.turns.Enter(p.ctx); err != nil {
+		return false, err
 	}
 	answer, err := p.courier.Send(job)
-	<-p.tenant.turns
+	p.turns.Leave()
 	if answer == nil {
 		return false, err
 	}

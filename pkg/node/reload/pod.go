@@ -14,6 +14,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/status"
 )
@@ -26,14 +27,13 @@ const (
 
 // pod is what the volumes of one pod share.
 type pod struct {
-	queue   *Queue
-	ref     source.PodRef
-	tenant  *tenant
-	courier Courier
-	ctx     context.Context
-	cancel  context.CancelFunc
-	// holders is guarded by the queue's lock.
-	holders int
+	queue     *Queue
+	ref       source.PodRef
+	turns     *shared.Semaphore
+	dropTurns func()
+	courier   Courier
+	ctx       context.Context
+	cancel    context.CancelFunc
 
 	following sync.Once
 	unfollow  func()
@@ -42,12 +42,14 @@ type pod struct {
 	mu     sync.Mutex
 	latest func() *corev1.Pod
 	// object is the pod as last seen, and nil until then. It has rules or a fault, or neither.
-	object     *corev1.Pod
-	rules      []reload.Rule
-	fault      error
-	volumes    []*Volume
-	deliveries map[reload.Action]*delivery
-	events     *rate.Limiter
+	object *corev1.Pod
+	rules  []reload.Rule
+	fault  error
+	// announcedFault is the last fault that got an Event.
+	announcedFault string
+	volumes        []*Volume
+	deliveries     map[reload.Action]*delivery
+	events         *rate.Limiter
 }
 
 func (p *pod) follow() {
@@ -56,6 +58,14 @@ func (p *pod) follow() {
 	p.latest, p.unfollow = latest, stop
 	p.mu.Unlock()
 	p.reread()
+}
+
+// Close is called when the pod's last volume has left.
+func (p *pod) Close() {
+	p.cancel()
+	p.unfollow()
+	p.courier.Close()
+	p.dropTurns()
 }
 
 func (p *pod) reread() {
@@ -72,12 +82,8 @@ func (p *pod) reread() {
 // take takes in a new version of the pod. An edited annotation applies at once,
 // also to reloads that are still owed, but is itself no reason for one.
 func (p *pod) take(object *corev1.Pod) {
-	previous := p.fault
 	p.object = object
 	p.rules, p.fault = p.queue.rules(object)
-	if p.fault != nil && (previous == nil || previous.Error() != p.fault.Error()) {
-		p.announce(corev1.EventTypeWarning, string(status.ReloadFailed), "No reload is delivered until the annotation is corrected: "+p.fault.Error())
-	}
 	for _, d := range p.deliveries {
 		d.retryNow()
 	}
@@ -86,6 +92,7 @@ func (p *pod) take(object *corev1.Pod) {
 
 // advance forgets the changes that all have been told of, and has the rest looked at.
 func (p *pod) advance() {
+	p.announceFault()
 	for _, v := range p.volumes {
 		if v.owed != nil && p.settled(v) {
 			v.owed = nil
@@ -123,6 +130,17 @@ func (p *pod) expectsMore(changed []*Volume) bool {
 			return shared && version != seen.Version
 		})
 	})
+}
+
+// announceFault is for a running pod. Kubelet tells of a fault that refuses a publish.
+func (p *pod) announceFault() {
+	switch {
+	case p.fault == nil:
+		p.announcedFault = ""
+	case p.fault.Error() == p.announcedFault || !slices.ContainsFunc(p.volumes, func(v *Volume) bool { return !v.last.Unread }):
+	case p.announce(corev1.EventTypeWarning, string(status.ReloadFailed), "No reload is delivered until the annotation is corrected: "+p.fault.Error()):
+		p.announcedFault = p.fault.Error()
+	}
 }
 
 // announce reports whether the Event was queued.

@@ -11,13 +11,14 @@ package reload
 
 import (
 	"context"
-	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keymount/keymount/pkg/content/reload"
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/metrics"
+	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 )
 
@@ -41,65 +42,33 @@ type Config struct {
 type Queue struct {
 	Config
 
-	mu      sync.Mutex
-	pods    map[types.UID]*pod
-	tenants map[string]*tenant
-}
-
-type tenant struct {
-	turns chan struct{}
-	pods  int
+	pods shared.Map[source.PodRef, pod]
+	// turns are by namespace.
+	turns shared.Map[string, shared.Semaphore]
 }
 
 // NewQueue returns a Queue without volumes.
-func NewQueue(config Config) *Queue {
-	return &Queue{Config: config, pods: map[types.UID]*pod{}, tenants: map[string]*tenant{}}
-}
+func NewQueue(config Config) *Queue { return &Queue{Config: config} }
 
-// Check returns the faults of a pod's annotation.
-func (q *Queue) Check(pod *corev1.Pod) error {
-	_, err := q.rules(pod)
-	return err
-}
-
-func (q *Queue) rules(pod *corev1.Pod) ([]reload.Rule, error) {
-	return reload.Rules(pod, func(v *corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == q.Driver })
-}
-
-// acquire returns the pod's state, which lives until as many calls of release.
-func (q *Queue) acquire(ref source.PodRef) *pod {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	p := q.pods[ref.UID]
-	if p == nil {
-		t := q.tenants[ref.Namespace]
-		if t == nil {
-			t = &tenant{turns: make(chan struct{}, turnsPerNamespace)}
-			q.tenants[ref.Namespace] = t
-		}
-		t.pods++
-		p = &pod{queue: q, ref: ref, tenant: t, courier: q.NewCourier()}
-		p.ctx, p.cancel = context.WithCancel(context.Background())
-		q.pods[ref.UID] = p
+// Follower returns a Config.Follow for the node's pods.
+func Follower(pods *source.Pods) func(source.PodRef, func()) (func() *corev1.Pod, func()) {
+	return func(ref source.PodRef, notify func()) (func() *corev1.Pod, func()) {
+		f := pods.Follow(ref, keep, func(time.Time) { notify() })
+		return func() *corev1.Pod { return f.State().Pod }, f.Close
 	}
-	p.holders++
+}
+
+func (q *Queue) rules(pod *corev1.Pod) (rules []reload.Rule, err error) {
+	err = fault.Guard(func() error {
+		rules, err = reload.Rules(pod, func(v *corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == q.Driver })
+		return err
+	})
+	return rules, err
+}
+
+func (q *Queue) newPod(ref source.PodRef) *pod {
+	p := &pod{queue: q, ref: ref, courier: q.NewCourier()}
+	p.turns, p.dropTurns = q.turns.Get(ref.Namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, turnsPerNamespace)) })
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
-}
-
-func (q *Queue) release(p *pod) {
-	q.mu.Lock()
-	p.holders--
-	last := p.holders == 0
-	if last {
-		delete(q.pods, p.ref.UID)
-		if p.tenant.pods--; p.tenant.pods == 0 {
-			delete(q.tenants, p.ref.Namespace)
-		}
-	}
-	q.mu.Unlock()
-	if last {
-		p.cancel()
-		p.unfollow()
-		p.courier.Close()
-	}
 }

@@ -34,8 +34,9 @@ type node struct {
 	*testing.T
 	queue *Queue
 
-	mu   sync.Mutex
-	apps map[string]*app
+	mu       sync.Mutex
+	apps     map[string]*app
+	followed int
 }
 
 // app is a pod with the volumes a and b.
@@ -64,8 +65,7 @@ func onNode(t *testing.T, test func(*node)) {
 		for _, p := range n.apps {
 			p.leave()
 		}
-		assert.Empty(t, n.queue.pods)
-		assert.Empty(t, n.queue.tenants)
+		assert.Zero(t, n.followed)
 	})
 }
 
@@ -78,10 +78,11 @@ func (n *node) locked(f func()) {
 func (n *node) follow(ref source.PodRef, notify func()) (func() *corev1.Pod, func()) {
 	p := n.apps[ref.Name]
 	p.notify = notify
+	n.followed++
 	return func() (object *corev1.Pod) {
 		n.locked(func() { object = p.object })
 		return object
-	}, func() {}
+	}, func() { n.followed-- }
 }
 
 func (n *node) event(about corev1.ObjectReference, _, reason, _ string) bool {
@@ -138,7 +139,7 @@ func (p *app) annotate(text string) {
 	if text != "" {
 		object.Annotations = map[string]string{spec.ReloadAnnotation: text}
 	}
-	object = Keep(object)
+	object = keep(object)
 	object.Name = p.ref.Name
 	p.locked(func() { p.object = object })
 	p.notify()

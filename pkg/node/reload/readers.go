@@ -11,8 +11,8 @@ import (
 	"github.com/keymount/keymount/pkg/content/spec"
 )
 
-// Keep returns what the queue reads of a pod, which without the annotation is nothing.
-func Keep(pod *corev1.Pod) *corev1.Pod {
+// keep returns what the queue reads of a pod, which without the annotation is nothing.
+func keep(pod *corev1.Pod) *corev1.Pod {
 	kept := &corev1.Pod{}
 	text, ok := pod.Annotations[spec.ReloadAnnotation]
 	if !ok {
@@ -74,7 +74,7 @@ func (r reader) endedAfter(t time.Time) bool {
 	})
 }
 
-// containersOf takes a result of Keep.
+// containersOf takes a result of keep.
 func containersOf(pod *corev1.Pod) []reader {
 	statuses := map[string]corev1.ContainerStatus{}
 	for _, s := range pod.Status.ContainerStatuses {

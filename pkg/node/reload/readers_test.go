@@ -45,7 +45,7 @@ func TestAContainerThatIsNotRunningIsOwedAReloadOnlyInDoubt(t *testing.T) {
 		} else {
 			pod.Spec.Containers, pod.Status.ContainerStatuses = containers, statuses
 		}
-		answer, err := Couriers(nil)().Send(Job{Action: reload.Action{Port: 80}, Pod: Keep(pod), Volumes: []string{"a"}, InPlaceAt: uptime()})
+		answer, err := Couriers(nil)().Send(Job{Action: reload.Action{Port: 80}, Pod: keep(pod), Volumes: []string{"a"}, InPlaceAt: uptime()})
 		assert.Nil(t, answer, name)
 		assert.Equal(t, c.owed, err != nil, name)
 	}

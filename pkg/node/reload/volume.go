@@ -19,6 +19,7 @@ import (
 // Volume is one volume's place in the queue. None of its methods waits for an application.
 type Volume struct {
 	pod      *pod
+	drop     func()
 	name     string
 	progress func()
 
@@ -39,7 +40,7 @@ type change struct {
 type Update struct {
 	// Incomplete is set if some file, or some container's view of it, is still old.
 	Incomplete bool
-	// Unread is set until a restarted driver has read all the volume's sources.
+	// Unread is set until this driver has read all the volume's sources.
 	Unread bool
 	// Seen leaves out the sources that cannot be read, since they are not worth waiting for.
 	Seen []Seen
@@ -54,9 +55,9 @@ type Seen struct {
 // Join adds a volume, with what its record says is owed. progress is called, and
 // must not block, when a delivery may have changed the result of Owed.
 func (q *Queue) Join(ref source.PodRef, name string, owed *record.Reload, progress func()) *Volume {
-	p := q.acquire(ref)
+	p, drop := q.pods.Get(ref, func() *pod { return q.newPod(ref) })
 	p.following.Do(p.follow)
-	v := &Volume{pod: p, name: name, progress: progress, last: Update{Unread: true}}
+	v := &Volume{pod: p, drop: drop, name: name, progress: progress, last: Update{Unread: true}}
 	if owed != nil {
 		v.owed = &change{inPlaceAt: owed.InPlaceAt, told: slices.Clone(owed.Told)}
 	}
@@ -66,13 +67,16 @@ func (q *Queue) Join(ref source.PodRef, name string, owed *record.Reload, progre
 	return v
 }
 
-// Introduce gives the queue the pod that a publish has read, which its watch may not have yet.
-func (v *Volume) Introduce(pod *corev1.Pod) {
+// Introduce gives the queue the pod that a publish has read, which its watch may not
+// have yet. It returns the faults of the pod's annotation.
+func (v *Volume) Introduce(pod *corev1.Pod) error {
+	_, err := v.pod.queue.rules(pod)
 	v.pod.mu.Lock()
 	defer v.pod.mu.Unlock()
 	if v.pod.object == nil {
-		v.pod.take(Keep(pod))
+		v.pod.take(keep(pod))
 	}
+	return err
 }
 
 // Leave removes the volume. An attempt under way ends with the pod's last volume.
@@ -82,7 +86,7 @@ func (v *Volume) Leave() {
 	p.volumes = slices.DeleteFunc(p.volumes, func(other *Volume) bool { return other == v })
 	p.advance()
 	p.mu.Unlock()
-	p.queue.release(p)
+	v.drop()
 }
 
 // Changing must be called before a running pod's files change, and Owed be recorded after it.

@@ -19,6 +19,7 @@ import (
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/reload"
 	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
@@ -34,6 +35,7 @@ type Config struct {
 	Objects *source.Cache
 	Pods    *source.Pods
 	Events  *kube.Events
+	Reloads *reload.Queue
 	Budget  *budget.Budget
 	Metrics *metrics.Metrics
 }

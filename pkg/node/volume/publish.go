@@ -111,6 +111,7 @@ func (m *Manager) start(ctx context.Context, req Request) (_ *volume, err error)
 	}
 	err = m.Pods.Verify(ctx, req.Pod, func(pod *corev1.Pod) error {
 		return v.tenant.publishes.With(ctx, func() error {
+			v.annotationErr = v.reloads.Introduce(pod)
 			return fault.Guard(func() error { return v.bind(pod) })
 		})
 	})
@@ -148,6 +149,9 @@ func (m *Manager) publishFirst(ctx context.Context, req Request) error {
 // awaitFirstWrite tries again until the deadline while all that is lacking is
 // an object, a key or a grant.
 func (v *volume) awaitFirstWrite(ctx context.Context, deadline time.Time) error {
+	if v.annotationErr != nil {
+		return v.annotationErr
+	}
 	for delay := 50 * time.Millisecond; ; delay = min(2*delay, 400*time.Millisecond) {
 		err := errors.Join(source.Confirm(ctx, v.subscriptions)...)
 		if err == nil {
@@ -195,6 +199,7 @@ func (v *volume) writeFirst() error {
 	if _, err := v.write(t); err != nil {
 		return err
 	}
+	v.running(in, nil)
 	if v.spec.Frozen {
 		v.unsubscribe()
 		v.files.tree, v.files.dir = nil, nil

@@ -89,6 +89,7 @@ func (v *volume) resume(mount *tmpfs.Mount) error {
 		return err
 	}
 	v.adoptNote()
+	v.running(inputs{}, errUnread)
 	if v.spec.Frozen {
 		v.unsubscribe()
 	} else {

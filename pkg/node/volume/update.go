@@ -79,6 +79,7 @@ func (v *volume) refresh(since time.Time) {
 		result, settleErr = v.write(v.files.tree)
 		writeErr = cmp.Or(writeErr, settleErr)
 	}
+	v.updated(in, err, writeErr == nil && !result.Behind)
 	switch {
 	case postponed:
 		v.after(max(result.Again, time.Millisecond))
@@ -102,6 +103,9 @@ func (v *volume) write(t *tree.Tree) (result atomicdir.Result, err error) {
 	})
 	if result.Changed {
 		v.m.Metrics.Writes.Inc()
+		if v.m.volumeAt(v.target) == v {
+			v.oweReload()
+		}
 	}
 	return result, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/keymount/keymount/pkg/node/atomicdir"
 	"github.com/keymount/keymount/pkg/node/budget"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/reload"
 	"github.com/keymount/keymount/pkg/node/source"
 )
 
@@ -46,6 +47,7 @@ type volume struct {
 	// changed wakes a first publish that is waiting for an object.
 	changed chan struct{}
 	health  health
+	reloads *reload.Volume
 
 	// Guarded by the target's lock.
 	record        record.Volume
@@ -58,12 +60,14 @@ type volume struct {
 	// secretSerial counts the changes to record.Secret.
 	secretSerial int
 	// secretErr is why the Secret that kubelet sent last is not record.Secret.
-	secretErr   error
-	deliveredAt time.Time
-	rendered    rendering
-	timer       *time.Timer
-	cleanups    []func()
-	closed      bool
+	secretErr error
+	// annotationErr refuses a first publish. A running pod's files go on following.
+	annotationErr error
+	deliveredAt   time.Time
+	rendered      rendering
+	timer         *time.Timer
+	cleanups      []func()
+	closed        bool
 }
 
 // newVolume starts a volume that the caller must track or close.
@@ -80,6 +84,7 @@ func (m *Manager) newVolume(rec record.Volume) *volume {
 	v.recipe, dropRecipe = m.recipeFor(rec.Namespace, rec.Attributes)
 	v.record.Attributes = v.recipe.attributes
 	v.cleanups = []func(){dropTenant, dropRecipe, v.claim.Release, v.files.claim.Release}
+	v.joinReloads()
 	return v
 }
 
