@@ -75,16 +75,19 @@ func decodePodList(body io.Reader, use func(*corev1.Pod)) (version string, err e
 		return "", errors.Join(errors.New("the list of pods is not in protobuf"), err)
 	}
 	var listMeta metav1.ListMeta
-	err = eachField(body, func(number protowire.Number, list io.Reader) error {
+	err = eachField(body, func(number protowire.Number, list *io.LimitedReader) error {
 		if number != 2 {
 			return nil
 		}
-		return eachField(list, func(number protowire.Number, item io.Reader) error {
-			data, err := io.ReadAll(io.LimitReader(item, maxPodBytes))
-			switch {
-			case err != nil:
+		return eachField(list, func(number protowire.Number, item *io.LimitedReader) error {
+			if item.N < 0 || item.N > maxPodBytes {
+				return errors.New("the list of pods has an entry of an impossible size")
+			}
+			data := make([]byte, item.N)
+			if _, err := io.ReadFull(item, data); err != nil {
 				return err
-			case number == 1:
+			}
+			if number == 1 {
 				return listMeta.Unmarshal(data)
 			}
 			pod := &corev1.Pod{}
@@ -103,7 +106,7 @@ func decodePodList(body io.Reader, use func(*corev1.Pod)) (version string, err e
 }
 
 // eachField visits a protobuf message whose fields all have a length.
-func eachField(message io.Reader, visit func(protowire.Number, io.Reader) error) error {
+func eachField(message io.Reader, visit func(protowire.Number, *io.LimitedReader) error) error {
 	in := bufio.NewReader(message)
 	for {
 		tag, err := binary.ReadUvarint(in)
