@@ -3,29 +3,13 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/test/cluster"
 )
-
-// runFix runs the kubectl commands that an error message suggests.
-func (s *scene) runFix(message string) {
-	s.Helper()
-	var script strings.Builder
-	for line := range strings.Lines(message) {
-		if strings.HasPrefix(line, "kubectl ") {
-			script.WriteString(line)
-		}
-	}
-	require.NotEmpty(s, script.String(), "no commands in: %s", message)
-	_, err := cluster.Run(s.Context(), script.String(), "sh", "-e")
-	require.NoError(s, err)
-}
 
 func TestPodWithoutGrantGetsNothingFromTheCache(t *testing.T) {
 	s := parallel(t)
@@ -37,10 +21,9 @@ func TestPodWithoutGrantGetsNothingFromTheCache(t *testing.T) {
 
 	s.serviceAccount("other")
 	p := s.create("other", creds, func(p *corev1.Pod) { p.Spec.ServiceAccountName = "other" })
-	message := p.refused("PermissionDenied", "/db", "/settings")
-	t.Log(message)
+	t.Log(p.refused("PermissionDenied", "/db", "/settings", "no container mounts", "keymount rbac"))
 
-	s.runFix(message)
+	s.kubectl("create", "rolebinding", "other", "--role="+s.namespace, "--serviceaccount="+s.namespace+":other")
 	assert.Equal(t, data{"password": marked("1"), "host": "db"}, s.ready("other").files("/creds"))
 	s.secret("db", data{"password": marked("2")})
 	p.waitFile("/creds/password", marked("2"))
@@ -73,9 +56,9 @@ func TestAnotherNamespaceNeedsAGrantThere(t *testing.T) {
 	s.secret("tls", data{"key": marked("ours")})
 	s.grant("tls")
 	p := s.create("app", volume("tls", data{"sources": "- secret: {name: tls, namespace: " + certs.namespace + "}"}))
-	message := p.refused("PermissionDenied", certs.namespace+"/tls")
+	p.refused("PermissionDenied", certs.namespace+"/tls", "needs a grant there")
 
-	s.runFix(message)
+	certs.grantTo(s, "tls")
 	assert.Equal(t, data{"key": marked("theirs")}, s.ready("app").files("/tls"))
 }
 

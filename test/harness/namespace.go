@@ -26,10 +26,16 @@ const driverPackage = "github.com/keymount/keymount/cmd/keymount-driver"
 // Isolate builds the driver, runs this program again in private mount and
 // network namespaces, calls run there, and returns its exit code. A user other
 // than root also gets a user namespace, in which it is root.
-func Isolate(run func() int) int {
+func Isolate(run func() int) int { return isolate(run, slices.Compact([]bool{false, raceEnabled})) }
+
+// IsolateMounts is Isolate for a test that mounts, and runs no driver.
+func IsolateMounts(run func() int) int { return isolate(run, nil) }
+
+// isolate builds a driver for each of races, with the race detector if that is true.
+func isolate(run func() int, races []bool) int {
 	var err error
 	if os.Getenv(workDirVariable) == "" {
-		err = reexec()
+		err = reexec(races)
 	} else if err = prepareNamespaces(); err == nil {
 		return run()
 	}
@@ -60,7 +66,7 @@ func binaryName(race bool) string {
 	return "keymount-driver"
 }
 
-func reexec() error {
+func reexec(races []bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, unix.SIGTERM)
 	defer stop()
 	dir, err := os.MkdirTemp("", "km") // Short, for the length of socket paths.
@@ -71,7 +77,7 @@ func reexec() error {
 	if err := os.WriteFile(filepath.Join(dir, "owner"), nil, 0o600); err != nil {
 		return err
 	}
-	for _, race := range slices.Compact([]bool{false, raceEnabled}) {
+	for _, race := range races {
 		build := exec.CommandContext(ctx, "go", "build", fmt.Sprint("-race=", race), "-o", filepath.Join(dir, binaryName(race)), driverPackage)
 		if !race {
 			build.Env = append(os.Environ(), "CGO_ENABLED=0") // As it is released.

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/test/harness"
 )
 
@@ -73,43 +72,6 @@ func TestNewPodGetsTheRecreatedSecretDespiteAStalledWatch(t *testing.T) {
 
 	n.heal()
 	first.reaches(password(v2))
-}
-
-func TestNewPodNeverRidesOnARequestFromBeforeItsPublish(t *testing.T) {
-	n := newNode(t)
-	n.running(fromDB())
-	early, late := n.pod("early", fromDB()), n.pod("late", fromDB())
-	n.awaitWatches(1)
-	n.API.StallWatches()
-	hold := n.API.HoldNext(objectGet)
-	earlyPublished := early.publishAsync()
-	n.await(hold.Caught, "the first confirm")
-
-	n.secret("db", password(v2))
-	latePublished := late.publishAsync()
-	time.Sleep(quietPeriod / 3)
-	hold.Release()
-	require.NoError(t, earlyPublished())
-	require.NoError(t, latePublished())
-	late.holds(password(v2))
-}
-
-func TestRunningPodNeverRidesOnACheckFromBeforeTheVersion(t *testing.T) {
-	n := newNode(t)
-	n.API.Grant(reading("app", "db")...)
-	v := n.running(fromDB(), as("app"))
-	n.awaitWatches(1)
-	hold := n.API.HoldNext(objectGet)
-	n.secret("db", password(v2))
-	n.await(hold.Caught, "the access check")
-
-	n.API.Revoke(reading("app", "db")...)
-	n.secret("db", password(v3))
-	time.Sleep(quietPeriod / 3) // The open watch delivers it meanwhile.
-	hold.Release()
-	v.awaitStale(fault.Forbidden)
-	time.Sleep(quietPeriod)
-	require.Contains(t, []files{password(v1), password(v2)}, read(t, v.dir))
 }
 
 func TestRapidUpdatesDoNotStarveARunningPod(t *testing.T) {

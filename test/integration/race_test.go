@@ -42,13 +42,19 @@ func TestCallsOnOneVolumeRaceAndAreCancelled(t *testing.T) {
 			}
 			callers.Wait()
 
-			// A call that was given up can still be on its way, so kubelet's last word is repeated.
+			// A call that was given up can still be on its way.
 			last := password(numbered(stopRotating()))
 			time.Sleep(quietPeriod)
-			n.eventually(func(c *assert.CollectT) {
-				require.NoError(c, v.tryPublish())
-				assert.Equal(c, last, read(c, v.dir))
-			})
+			// Whichever came last, the volume is whole and follows, or is gone without trace.
+			// No publish comes before this check, since one would mend it.
+			if len(n.volumeMounts()) == 0 {
+				n.requireEmpty()
+				v.publish()
+			}
+			v.reaches(last)
+			n.secret("db", password(v1))
+			v.reaches(password(v1))
+			require.Len(t, n.records(), 1)
 			require.Equal(t, []string{v.dir}, n.volumeMounts())
 			v.unpublish()
 			n.requireEmpty()

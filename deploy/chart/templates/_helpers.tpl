@@ -64,7 +64,3 @@ impersonate
 {{- $mebibytes := mul (regexFind "^[0-9]+" $budget) (ternary 1024 1 (hasSuffix "Gi" $budget)) }}
 {{- add (mul 2 $mebibytes) 64 }}Mi
 {{- end }}
-
-{{/* Not empty if the driver can read as its node. */}}
-{{- define "keymount.nodeAccess" -}}
-{{- end }}
