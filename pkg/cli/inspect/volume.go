@@ -27,11 +27,12 @@ type Volume struct {
 }
 
 // Volumes returns the driver's volumes, and joins the faults of the workloads
-// that have one. A volume whose attributes parse is returned in any case.
+// that have one or ask for reloads. A volume whose attributes parse is returned in any case.
 func Volumes(set *manifest.Set, driver string) ([]*Volume, error) {
 	var volumes []*Volume
 	var faults []error
 	for _, w := range set.Workloads {
+		faults = append(faults, checkReload(w, driver))
 		workloadErr := w.Err
 		names := map[string]int{}
 		for _, declared := range w.Template.Spec.Volumes {
@@ -100,17 +101,22 @@ func (v *Volume) errorAt(line int, err error) error {
 func (v *Volume) Locate(err error) error {
 	var located []error
 	for _, fault := range spec.Split(err) {
-		line, shown := v.Node.Line, *fault
-		if e := manifest.Find(manifest.Lookup(v.Node, "csi", "volumeAttributes"), fault.Attribute); e.Key != nil {
-			line = e.Key.Line
-			// Only a "|" block has the same lines in the file as in the attribute.
-			if value := yamlnode.Resolve(e.Value); value.Style&yaml.LiteralStyle != 0 && fault.Line > 0 {
-				line, shown.Line = value.Line+fault.Line, 0
-			}
-		}
-		located = append(located, v.errorAt(line, &shown))
+		located = append(located, v.errorAt(locate(fault, manifest.Lookup(v.Node, "csi", "volumeAttributes"), v.Node.Line)))
 	}
 	return errors.Join(located...)
+}
+
+// locate finds a fault among attributes or annotations, or else leaves it on the line given.
+func locate(fault *spec.Error, among *yaml.Node, line int) (int, error) {
+	shown := *fault
+	if e := manifest.Find(among, fault.Attribute); e.Key != nil {
+		line = e.Key.Line
+		// Only a "|" block has the same lines in the file as in the attribute.
+		if value := yamlnode.Resolve(e.Value); value.Style&yaml.LiteralStyle != 0 && fault.Line > 0 {
+			line, shown.Line = value.Line+fault.Line, 0
+		}
+	}
+	return line, &shown
 }
 
 // Plan applies the volume to one of its workload's pods.
