@@ -25,6 +25,7 @@ func TestExamples(t *testing.T) {
 		"all-in-one.yaml":          inOwnNamespace(allInOne),
 		"dotenv.yaml":              inOwnNamespace(dotenv),
 		"helm-values.yaml":         inOwnNamespace(helmValues),
+		"java-keystore.yaml":       javaKeystore,
 		"joined-pem.yaml":          joinedPEM,
 		"live-subpath.yaml":        inOwnNamespace(liveSubPath),
 		"node-publish-secret.yaml": inOwnNamespace(nodePublishSecret),
@@ -32,6 +33,7 @@ func TestExamples(t *testing.T) {
 		"per-replica.yaml":         inOwnNamespace(perReplica),
 		"pgpass.yaml":              inOwnNamespace(pgpass),
 		"selected-key.yaml":        inOwnNamespace(selectedKey),
+		"service-address.yaml":     inOwnNamespace(serviceAddress),
 		"trusted-namespace.yaml":   inTrustedNamespace,
 	}
 	files, err := os.ReadDir(admin.Path("deploy/examples"))
