@@ -398,3 +398,36 @@ spec:
   matchResources:
     objectSelector:
       matchLabels: {keymount.dev/live: "true"}
+---
+# Source: keymount/templates/answers.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keymount-answers
+  labels:
+    app.kubernetes.io/name: keymount
+    app.kubernetes.io/instance: "keymount"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: ["", events.k8s.io], apiVersions: [v1], resources: [events], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: is-an-answer
+      expression: has(object.reason) && object.reason == 'VolumeReport' && has(object.metadata.annotations) && 'keymount.dev/report' in object.metadata.annotations
+  validations:
+    - expression: request.userInfo.username == 'system:serviceaccount:keymount-system:keymount'
+      message: only Keymount's driver may write a VolumeReport Event
+---
+# Source: keymount/templates/answers.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keymount-answers
+  labels:
+    app.kubernetes.io/name: keymount
+    app.kubernetes.io/instance: "keymount"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: keymount-answers
+  validationActions: [Deny]

@@ -10,6 +10,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keymount/keymount/pkg/content/spec"
@@ -107,7 +108,9 @@ func (s *Scope) drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 			drivers[pod.Spec.NodeName] = pod
 		}
 	})
-	if err == nil && len(drivers) == 0 {
+	if apierrors.IsForbidden(err) {
+		err = fmt.Errorf("%w; only the cluster's operator can see every namespace", err)
+	} else if err == nil && len(drivers) == 0 {
 		err = fmt.Errorf("namespace %q has no pod labelled %s; if the driver is elsewhere, set --driver-namespace", s.opts.DriverNamespace, driverLabel)
 	}
 	return drivers, err

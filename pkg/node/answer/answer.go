@@ -20,7 +20,7 @@ import (
 // A namespace gets enough answers at once for a full node, and then perSecond.
 const (
 	burst     = 250
-	perSecond = 10
+	perSecond = 50
 	inFlight  = 4
 	// patience is about how long the asker waits.
 	patience = 10 * time.Second
