@@ -123,15 +123,11 @@ func TestManualVolumes(t *testing.T) {
 
 func TestManualTemplateTable(t *testing.T) {
 	page := strings.ReplaceAll(read(t, docs+"composed-files.md"), `\|`, "|")
-	for _, row := range submatches(t, "(?m)^\\| `(.*\\$\\{V.*)` \\| `(.*)` \\| `(.*)` \\|$", page) {
-		options := template.Options{Syntax: template.YAML}
-		if strings.HasPrefix(row[1], "{") {
-			options.Syntax = template.JSON
-		}
-		parsed, err := template.Parse([]byte(row[1]), options)
+	for _, row := range submatches(t, "(?m)^\\| `(\\w+)` \\| `(.*\\$\\{V.*)` \\| `(.*)` \\| `(.*)` \\|$", page) {
+		parsed, err := template.Parse([]byte(row[2]), template.Options{Syntax: template.Syntax(row[1])})
 		require.NoError(t, err)
-		got, err := parsed.Execute(func(string) ([]byte, bool) { return []byte(row[2]), true }, nil)
+		got, err := parsed.Execute(func(string) ([]byte, bool) { return []byte(row[3]), true }, nil)
 		require.NoError(t, err)
-		assert.Equal(t, row[3], string(got))
+		assert.Equal(t, row[4], string(got))
 	}
 }

@@ -35,7 +35,7 @@ func (m mapping) composedItem() Item {
 		}
 	case "format":
 		c.Format = template.Format(v.enum(
-			string(template.Dotenv), string(template.FormatJSON), string(template.FormatYAML), string(template.Properties)))
+			string(template.Dotenv), string(template.FormatJSON), string(template.FormatYAML), string(template.FormatProperties)))
 		m.checkFormat()
 	}
 	return item
@@ -67,9 +67,10 @@ func (m mapping) checkFormat() {
 }
 
 func (m mapping) templateOptions(path string) template.Options {
-	options := template.Options{Syntax: template.SyntaxFor(path)}
-	if syntax := m.get("syntax").enum(string(template.Text), string(template.YAML), string(template.JSON)); syntax != "" {
-		options.Syntax = template.Syntax(syntax)
+	options := template.Options{Syntax: template.Syntax(m.get("syntax").enum(
+		string(template.Text), string(template.YAML), string(template.JSON), string(template.TOML), string(template.Properties)))}
+	if options.Syntax == "" {
+		options.Syntax, options.Implied = template.SyntaxFor(path), true
 	}
 	switch pair := m.get("delimiters").list(); len(pair) {
 	case 0:

@@ -213,7 +213,7 @@ func TestRefusedComposedFiles(t *testing.T) {
 		"other delimiter": {file(`template: "${A}", delimiters: ["<%", "%>"], ` + env), `never uses "A"`},
 		"one delimiter":   {file(`template: x, delimiters: ["<%"]`), `such as ["<%", "%>"]`},
 		"empty delimiter": {file(`template: x, delimiters: ["", "}"]`), "is empty"},
-		"syntax":          {file("template: x, syntax: toml"), "use text, yaml or json"},
+		"syntax":          {file("template: x, syntax: ini"), "use text, yaml, json, toml or properties"},
 		"format":          {file("format: env, " + env), "use dotenv, json, yaml or properties"},
 		"format, syntax":  {file("format: json, syntax: json, " + env), "applies to a template"},
 		"format alone":    {file("format: json"), "has no variables"},

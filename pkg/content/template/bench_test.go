@@ -24,6 +24,8 @@ func BenchmarkTemplate(b *testing.B) {
 		{"yaml", template.YAML, "", "k%d: ${V%[1]d} # " + padding + "\n", ""},
 		{"yaml-one-line", template.YAML, "{", "k%d${V%[1]d}: " + padding + ", ", "}"},
 		{"yaml-one-scalar", template.YAML, "a: |\n  ", "k%d=${V%[1]d} " + padding, "\n"},
+		{"toml", template.TOML, "", `k%d = "${V%[1]d}" # ` + padding + "\n", ""},
+		{"properties", template.Properties, "", "k%d=${V%[1]d} " + padding + "\n", ""},
 		{"json-one-line", template.JSON, "{", `"k%d": "${V%[1]d}` + padding + `",`, `"":0}`},
 	} {
 		for _, n := range []int{1_000, 10_000} {
@@ -36,8 +38,21 @@ func BenchmarkTemplate(b *testing.B) {
 	}
 }
 
+// Each field of one JSON value is read.
+func BenchmarkField(b *testing.B) {
+	for _, n := range []int{1_000, 10_000} {
+		value := []byte(`{"db": {` + repeat(`"k%d": "p@ss: \"word\" #0123", `, n) + `"": 0}}`)
+		tpl, err := template.Parse([]byte(repeat("k%d=${V|field db.k%[1]d}\n", n)), template.Options{})
+		require.NoError(b, err)
+		measure(b, fmt.Sprint(n), func() error {
+			_, err := tpl.Execute(func(string) ([]byte, bool) { return value, true }, nil)
+			return err
+		})
+	}
+}
+
 func BenchmarkEncode(b *testing.B) {
-	for _, f := range []template.Format{template.Dotenv, template.FormatJSON, template.FormatYAML, template.Properties} {
+	for _, f := range []template.Format{template.Dotenv, template.FormatJSON, template.FormatYAML, template.FormatProperties} {
 		for _, n := range []int{1_000, 10_000} {
 			vars := numbered(strings.Fields(repeat(strings.Repeat("x", 90)+"'é\"%d ", n))).bytes()
 			measure(b, fmt.Sprint(f, "/", n), func() error { _, err := template.Encode(f, vars, nil); return err })

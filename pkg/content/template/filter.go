@@ -14,7 +14,7 @@ import (
 
 const maxIndent = 128
 
-// kind says how a filter's result enters a YAML or JSON document.
+// kind says how a filter's result enters a document.
 type kind int
 
 const (
@@ -28,9 +28,13 @@ const (
 type conversion func(v []byte) (func(*writer), error)
 
 type filter struct {
-	name  string
-	kind  kind
-	apply conversion
+	name string
+	kind kind
+	// multiline marks a filter whose line breaks are meant, or safely quoted.
+	multiline bool
+	// A filter has either a conversion or, if it is field, a path.
+	convert conversion
+	path    []string
 }
 
 // parseFilter reads one filter with its argument.
@@ -39,53 +43,64 @@ func parseFilter(call string, syntax Syntax) (filter, error) {
 		return filter{}, errors.New("the default goes before the filters, as in NAME:-default|filter")
 	}
 	name, argument, _ := strings.Cut(strings.Trim(call, blanks), " ")
+	argument = strings.Trim(argument, blanks)
 	f := lookUpFilter(name)
 	switch {
+	case name == "field":
+		var err error
+		f.path, err = parseFieldPath(argument)
+		return f, err
 	case name == "indent":
-		n, err := strconv.Atoi(strings.Trim(argument, blanks))
+		n, err := strconv.Atoi(argument)
 		if err != nil || n < 0 || n > maxIndent {
 			return f, fmt.Errorf("indent needs a number of spaces from 0 to %d, as in indent 4", maxIndent)
 		}
-		f.apply = indentBy(strings.Repeat(" ", n))
-	case f.apply == nil:
-		return f, fmt.Errorf("%.32q is none of url, shell, xml, pgpass, base64, unbase64, trim, json, indent, int, bool and raw", name)
+		f.convert, f.multiline = indentBy(strings.Repeat(" ", n)), true
+	case f.convert == nil:
+		return f, fmt.Errorf("%.32q is none of url, shell, xml, pgpass, base64, unbase64, trim, field, json, indent, int, bool and raw", name)
 	case argument != "":
 		return f, fmt.Errorf("%s takes no argument", name)
 	}
+	return f, f.checkSyntax(syntax)
+}
+
+// checkSyntax refuses a type where there are none, and a filter that does what the syntax does anyway.
+func (f filter) checkSyntax(syntax Syntax) error {
 	switch {
-	case syntax == Text && f.kind != stringKind:
-		return f, fmt.Errorf("%s is for YAML and JSON; remove it, or set syntax to yaml or json", name)
-	case syntax != Text && (name == "json" || name == "indent"):
-		return f, fmt.Errorf("%s is for text, since values in YAML and JSON are quoted and indented for you; remove it, or set syntax to text", name)
+	case f.kind == typed && (syntax == Text || syntax == Properties):
+		return fmt.Errorf("%s is for YAML, JSON and TOML; remove it, or set syntax to one of them", f.name)
+	case (f.name == "json" || f.name == "indent") && syntax != Text && syntax != TOML,
+		f.name == "pgpass" && (syntax == Properties || syntax == TOML):
+		return fmt.Errorf("%s is for text, since values in %s are escaped for you; remove it, or set syntax to text", f.name, syntax)
 	}
-	return f, nil
+	return nil
 }
 
 func lookUpFilter(name string) filter {
 	f := filter{name: name}
 	switch name {
 	case "url":
-		f.apply = toURL
+		f.convert = toURL
 	case "shell":
-		f.apply = toShell
+		f.convert, f.multiline = toShell, true
 	case "xml":
-		f.apply = toXML
+		f.convert = toXML
 	case "pgpass":
-		f.apply = toPgpass
+		f.convert = toPgpass
 	case "base64":
-		f.apply = toBase64
+		f.convert = toBase64
 	case "unbase64":
-		f.apply = fromBase64
+		f.convert = fromBase64
 	case "trim":
-		f.apply = trim
+		f.convert = trim
 	case "json":
-		f.apply = toQuoted
+		f.convert = toQuoted
 	case "int":
-		f.apply, f.kind = toInt, typed
+		f.convert, f.kind = toInt, typed
 	case "bool":
-		f.apply, f.kind = toBool, typed
+		f.convert, f.kind = toBool, typed
 	case "raw":
-		f.apply, f.kind = unchanged, raw
+		f.convert, f.kind, f.multiline = unchanged, raw, true
 	}
 	return f
 }

@@ -15,9 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keymount/keymount/pkg/content/template"
+	"github.com/keymount/keymount/test/awkward"
 )
 
-func binaryValues() []string { return append(awkwardValues(300), "\xff\xfe", "\x81'\x88", "\xe2\x80") }
+func binaryValues() []string { return append(awkward.Values(300), "\xff\xfe", "\x81'\x88", "\xe2\x80") }
 
 // shellValues leaves out NUL, which no shell variable can hold.
 func shellValues() []string {
@@ -59,7 +60,7 @@ func TestXMLFilter(t *testing.T) {
 		Single string `xml:"s,attr"`
 		Text   string `xml:",chardata"`
 	}
-	for _, v := range awkwardValues(300) {
+	for _, v := range awkward.Values(300) {
 		out, err := render(`<e d="${A|xml}" s='${A|xml}'>${A|xml}</e>`, template.Options{}, env{"A": v})
 		if strings.ContainsAny(v, "\x00\x01\x1b\f\uffff") {
 			require.ErrorContains(t, err, `variable "A" holds a control character`)
@@ -73,7 +74,7 @@ func TestXMLFilter(t *testing.T) {
 }
 
 func TestJSONFilter(t *testing.T) {
-	for _, v := range awkwardValues(300) {
+	for _, v := range awkward.Values(300) {
 		got, err := readJSON(mustRender(t, "${A|json}", template.Text, env{"A": v}))
 		require.NoError(t, err)
 		require.Equal(t, v, got)

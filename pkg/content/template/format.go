@@ -1,8 +1,8 @@
 package template
 
 import (
-	"bytes"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -15,10 +15,10 @@ type Format string
 
 // The formats, as users spell them.
 const (
-	Dotenv     Format = "dotenv"
-	FormatJSON Format = "json"
-	FormatYAML Format = "yaml"
-	Properties Format = "properties"
+	Dotenv           Format = "dotenv"
+	FormatJSON       Format = "json"
+	FormatYAML       Format = "yaml"
+	FormatProperties Format = "properties"
 )
 
 // layout is how a format spells a list of variables.
@@ -32,8 +32,8 @@ type layout struct {
 func (f Format) layout() (layout, bool) {
 	switch f {
 	case Dotenv:
-		return layout{separator: "\n", close: "\n", afterName: "=", convert: toShell}, true
-	case Properties:
+		return layout{separator: "\n", close: "\n", afterName: "=", convert: toDotenv}, true
+	case FormatProperties:
 		return layout{separator: "\n", close: "\n", afterName: "=", convert: toProperty}, true
 	case FormatYAML: // Names are quoted, since they can look like numbers and booleans.
 		return layout{empty: "{}\n", separator: "\n", close: "\n", beforeName: `"`, afterName: `": `, convert: toQuoted}, true
@@ -83,19 +83,25 @@ func (f Format) checkName(name string) error {
 	case !ValidName(name):
 		return fault.Errorf(fault.Invalid, "variable name %q does not match [A-Za-z0-9_.-]+; rename it", name)
 	case f == Dotenv && (strings.ContainsAny(name, ".-") || unicode.IsDigit(rune(name[0]))):
-		return fault.Errorf(fault.Invalid, "format dotenv: sh cannot assign variable %q; use env to give it a name that matches [A-Za-z_][A-Za-z0-9_]*", name)
+		return fault.Errorf(fault.Invalid, "format dotenv: sh cannot assign variable %q; set names: upper on its envFrom, or use env to give it a name that matches [A-Za-z_][A-Za-z0-9_]*", name)
 	case f == FormatYAML && len(name)+len(`""`) > maxYAMLKeyBytes:
 		return fault.Errorf(fault.Invalid, "format yaml: the name of variable %.32q... is longer than YAML allows for a key; shorten it", name)
 	}
 	return nil
 }
 
-// toProperty writes ASCII only, which reads the same as ISO 8859-1 and as UTF-8.
-func toProperty(v []byte) (func(*writer), error) {
+// specialInDoubleQuotes matches what sh or Node would change between double quotes.
+var specialInDoubleQuotes = regexp.MustCompile("[\"`\x00]" + `|\$[\w{([*@#?$!-]|\\([$\\\nn]|$)`)
+
+// toDotenv quotes for sh, and where it can, also for dotenv readers such as
+// Node's, which end a value at its first closing quote.
+func toDotenv(v []byte) (func(*writer), error) {
+	if !slices.Contains(v, '\'') || specialInDoubleQuotes.Match(v) {
+		return toShell(v)
+	}
 	return func(w *writer) {
-		if len(v) > 0 && bytes.ContainsAny(v[:1], " =:") { // It would be taken for part of the separator.
-			w.text(`\`)
-		}
-		w.escaping(v, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII || r == '\\' }, backslashed)
-	}, checkUTF8(v)
+		w.text(`"`)
+		w.bytes(v)
+		w.text(`"`)
+	}, nil
 }

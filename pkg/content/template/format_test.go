@@ -12,6 +12,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/template"
 	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/test/awkward"
 )
 
 func numbered(values []string) env {
@@ -40,7 +41,7 @@ func TestEncodeDotenv(t *testing.T) {
 }
 
 func TestEncodeJSONAndYAML(t *testing.T) {
-	e := numbered(awkwardValues(300))
+	e := numbered(awkward.Values(300))
 	for _, name := range []string{"no", "0123", "1.10", "null", "-", "---", strings.Repeat("n", 1022)} {
 		e[name] = name
 	}
@@ -61,10 +62,10 @@ func TestEncodeJSONAndYAML(t *testing.T) {
 
 func TestEncodeProperties(t *testing.T) {
 	// Unlike Java, this reader does not join surrogate pairs. TestEncodeSpelling has one.
-	e := numbered(slices.DeleteFunc(awkwardValues(300), func(v string) bool { return strings.Contains(v, "😀") }))
+	e := numbered(slices.DeleteFunc(awkward.Values(300), func(v string) bool { return strings.Contains(v, "😀") }))
 	for _, encoding := range []properties.Encoding{properties.UTF8, properties.ISO_8859_1} {
 		loader := properties.Loader{Encoding: encoding, DisableExpansion: true}
-		got, err := loader.LoadBytes([]byte(mustEncode(t, template.Properties, e)))
+		got, err := loader.LoadBytes([]byte(mustEncode(t, template.FormatProperties, e)))
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string(e), got.Map())
 	}
@@ -72,10 +73,10 @@ func TestEncodeProperties(t *testing.T) {
 
 func TestEncodeSpelling(t *testing.T) {
 	for f, want := range map[template.Format][2]string{
-		template.Dotenv:     {"", "A=' it'\\''s'\nb='😀\n'\n"},
-		template.Properties: {"", "A=\\ it's\nb=\\uD83D\\uDE00\\n\n"},
-		template.FormatYAML: {"{}\n", "\"A\": \" it's\"\n\"b\": \"😀\\n\"\n"},
-		template.FormatJSON: {"{}\n", "{\n  \"A\": \" it's\",\n  \"b\": \"😀\\n\"\n}\n"},
+		template.Dotenv:           {"", "A=\" it's\"\nb='😀\n'\n"},
+		template.FormatProperties: {"", "A=\\ it's\nb=\\uD83D\\uDE00\\n\n"},
+		template.FormatYAML:       {"{}\n", "\"A\": \" it's\"\n\"b\": \"😀\\n\"\n"},
+		template.FormatJSON:       {"{}\n", "{\n  \"A\": \" it's\",\n  \"b\": \"😀\\n\"\n}\n"},
 	} {
 		assert.Equal(t, want, [2]string{mustEncode(t, f, nil), mustEncode(t, f, env{"b": "😀\n", "A": " it's"})})
 	}
@@ -92,8 +93,8 @@ func TestEncodeRefusals(t *testing.T) {
 		{template.Dotenv, "1A", "", "sh cannot assign"},
 		{template.FormatJSON, "A", "\xff", `variable "A" is not UTF-8`},
 		{template.FormatYAML, "A", "\xff", `variable "A" is not UTF-8`},
-		{template.Properties, "A", "\xff", `variable "A" is not UTF-8`},
-		{template.Properties, "a=b", "", `"a=b" does not match`},
+		{template.FormatProperties, "A", "\xff", `variable "A" is not UTF-8`},
+		{template.FormatProperties, "a=b", "", `"a=b" does not match`},
 		{template.FormatJSON, "", "", `"" does not match`},
 		{template.FormatYAML, strings.Repeat("n", 1023), "", "longer than YAML allows"},
 		{"toml", "A", "", `unknown format "toml"`},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/template"
 	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/test/awkward"
 )
 
 // word is a value that means nothing in any syntax.
@@ -24,7 +25,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(`{"a<% A | base64 %>": <%A|bool%>}`, "<%", "%>", "true")
 	f.Add("@A|indent 2|unbase64@", "@", "@", "\xff")
 	f.Fuzz(func(t *testing.T, text, opener, closer, v string) {
-		for _, syntax := range []template.Syntax{template.Text, template.YAML, template.JSON} {
+		for _, syntax := range []template.Syntax{template.Text, template.YAML, template.JSON, template.TOML, template.Properties} {
 			_, err := render(text, template.Options{Syntax: syntax, Open: opener, Close: closer}, env{"A": v})
 			if err != nil {
 				require.Contains(t, []fault.Reason{fault.Invalid, fault.Limit}, fault.ReasonOf(err), "%v", err)
@@ -79,17 +80,19 @@ func TestRandomYAMLLayouts(t *testing.T) {
 		"${A}", "${A}", "${A}", "${A}", "a", "é", " ", " ", "\t", "\n", "\n", "\n ", "\n  ", "\r\n", "\r", "k: ", "k:\n", ":", ": ", "- ", "-", "? ", "?",
 		"|", "|\n ", ">\n ", "|+\n  ", "|1-\n ", "[", "]", "{", "}", ",", "'", "'${A}'", `"`, `"${A}"`, `\`, "#", " #", "&x", "&x ", "*x ", "!t ", "---", "...",
 	}
-	random, values, usable := rand.New(rand.NewPCG(3, 4)), awkwardValues(0), 0
+	checkRandomLayouts(t, template.YAML, readYAMLNodes, tokens, 2_000)
+}
+
+func checkRandomLayouts(t *testing.T, syntax template.Syntax, read reader, tokens []string, least int) {
+	t.Helper()
+	random, values, usable := rand.New(rand.NewPCG(3, 4)), awkward.Values(0), 0
 	for range 20_000 {
-		var text strings.Builder
-		for range 2 + random.IntN(9) {
-			text.WriteString(tokens[random.IntN(len(tokens))])
-		}
-		if strings.Contains(text.String(), "${A}") && checkMeaning(t, template.YAML, readYAMLNodes, text.String(), values[random.IntN(len(values))]) {
+		text := awkward.Mix(random, tokens, 2+random.IntN(9))
+		if strings.Contains(text, "${A}") && checkMeaning(t, syntax, read, text, values[random.IntN(len(values))]) {
 			usable++
 		}
 	}
-	require.Greater(t, usable, 2_000)
+	require.Greater(t, usable, least)
 }
 
 func FuzzYAML(f *testing.F) {

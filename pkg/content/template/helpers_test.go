@@ -3,13 +3,13 @@ package template_test
 import (
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/keymount/keymount/pkg/content/template"
+	"github.com/keymount/keymount/test/awkward"
 )
 
 type env map[string]string
@@ -43,29 +43,6 @@ func mustRender(t *testing.T, text string, syntax template.Syntax, e env) string
 	return out
 }
 
-// awkwardValues returns text that means something in one format or another,
-// and then n seeded mixtures of it.
-func awkwardValues(n int) []string {
-	atoms := []string{
-		"", "a", "word", " ", "  ", "\t", "\n", "\n\n", "\r", "\r\n", "two\nlines", "end\n", "a\n  b\n\nc", "a\n\tb",
-		"a: b #c", ">x", `\C`, "0123", "null", "${P}", "${", "$${", "$x", "$(x)", "`x`", "12345", "1.10", "1e3", "0x1F", "1:30",
-		"no", "on", "true", "~", "2001-01-01", "<<", "=", "'", "''", `"`, `\`, `\\`, `\n`, `\u0041`, "#", " #", "!", "!!int",
-		"&a", "*a", "*", "%", "%41", "+", "@", "/", "?", "? ", "- ", ": ", ":", ",", "[", "]", "{", "}", "|", "---", "\n---\n", "\n...\n",
-		"<", "&amp;", "]]>", "\x00", "\x01", "\x1b", "\f", "\x7f", "\u0085", "\u00a0", "\u2028", "\u2029", "\ufeff", "\ufffd", "\uffff",
-		"é", "日本語", "😀",
-	}
-	random := rand.New(rand.NewPCG(1, 2))
-	values := atoms
-	for range n {
-		var b strings.Builder
-		for range 2 + random.IntN(4) {
-			b.WriteString(atoms[random.IntN(len(atoms))])
-		}
-		values = append(values, b.String())
-	}
-	return values
-}
-
 // substitute replaces text in every string of a decoded document. Applied to a
 // parsed template, it gives what the output has to mean.
 func substitute(document any, r *strings.Replacer) any {
@@ -76,6 +53,12 @@ func substitute(document any, r *strings.Replacer) any {
 		out := []any{}
 		for _, item := range d {
 			out = append(out, substitute(item, r))
+		}
+		return out
+	case []map[string]any:
+		out := []map[string]any{}
+		for _, item := range d {
+			out = append(out, substitute(item, r).(map[string]any))
 		}
 		return out
 	case map[string]any:
@@ -104,7 +87,7 @@ func requireValuesStayValues(t *testing.T, text string, syntax template.Syntax, 
 	tpl, err := template.Parse([]byte(text), template.Options{Syntax: syntax})
 	require.NoError(t, err, "template %q", text)
 
-	values := awkwardValues(50)
+	values := awkward.Values(50)
 	for i, a := range values {
 		for _, b := range []string{"plain", values[(i*7+3)%len(values)]} {
 			out, err := tpl.Execute(env{"A": a, "B": b}.lookUp, nil)

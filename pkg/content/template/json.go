@@ -3,7 +3,6 @@ package template
 import (
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/keymount/keymount/pkg/fault"
@@ -47,23 +46,6 @@ func endsInString(text string, inString bool) bool {
 	return inString
 }
 
-// sourceOffset maps an offset in body to one in the template.
-func (k *skeleton) sourceOffset(offset int) int {
-	i, _ := slices.BinarySearchFunc(k.spans, offset, func(s span, offset int) int { return s.end - 1 - offset })
-	from, literalStart := 0, 0
-	if i > 0 {
-		from, literalStart = k.holes[i-1].offset+len(k.holes[i-1].spelling), k.spans[i-1].end
-	}
-	if i < len(k.holes) && offset >= k.spans[i].start {
-		return k.holes[i].offset
-	}
-	before := k.body[literalStart:max(offset, literalStart)]
-	if !strings.HasPrefix(k.text[from:], before) { // Each escape lost a byte.
-		from += strings.Count(before, defaultOpen)
-	}
-	return min(from+len(before), len(k.text))
-}
-
 type jsonWalker struct {
 	*skeleton
 	decoder *json.Decoder
@@ -83,7 +65,7 @@ func (w jsonWalker) value() error {
 				return err
 			}
 			if s != nil {
-				variable = append(variable, variableKey{scalar: s})
+				variable = append(variable, variableKey{scalar: *s})
 			} else if name, ok := key.(string); ok {
 				fixed = append(fixed, name)
 			}
@@ -92,14 +74,12 @@ func (w jsonWalker) value() error {
 			return err
 		}
 	}
-	if len(variable) > 0 {
-		w.keySets = append(w.keySets, newKeySet(fixed, variable))
-	}
+	w.addKeys(fixed, variable)
 	_, _, err = w.next(false)
 	return err
 }
 
-// next reads a token, and records its scalar if it holds placeholders.
+// next reads a token, and places its placeholders if it has any.
 func (w jsonWalker) next(isKey bool) (json.Token, *scalar, error) {
 	from := int(w.decoder.InputOffset())
 	token, err := w.decoder.Token()
@@ -110,18 +90,13 @@ func (w jsonWalker) next(isKey bool) (json.Token, *scalar, error) {
 	if !strings.Contains(meaning, w.mark) {
 		return token, nil, nil
 	}
-	s, first, err := w.scalarFor(meaning, isKey)
-	if err != nil {
-		return nil, nil, err
-	}
 	at := span{from + strings.IndexByte(w.body[from:], '"'), int(w.decoder.InputOffset())}
-	bare := at == w.spans[first]
-	switch {
-	case !bare:
-		s.style = doubleQuoted
-	case s.holes[0].kind == stringKind:
-		s.style = flowing
+	bare := at == w.spans[w.split(meaning).first]
+	s, err := w.scalarFor(meaning, isKey, bare)
+	if bare && s.holes[0].kind == stringKind {
+		w.quote(s, edit{span: at})
+	} else {
+		w.placeAll(s, inQuotes)
 	}
-	w.place(s, first, at)
-	return token, s, w.checkTyped(s, bare)
+	return token, &s, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keymount/keymount/pkg/content/template"
+	"github.com/keymount/keymount/test/awkward"
 )
 
 func TestJSONValuesStayValues(t *testing.T) {
@@ -22,7 +23,7 @@ func TestJSONValuesStayValues(t *testing.T) {
 }
 
 func TestJSONBareValuesAreStrings(t *testing.T) {
-	for _, v := range awkwardValues(200) {
+	for _, v := range awkward.Values(200) {
 		got, err := readJSON(mustRender(t, `{"q\"": ${A}, "l": [${A},{${A}:${A}}]}`, template.JSON, env{"A": v}))
 		require.NoError(t, err)
 		require.Equal(t, map[string]any{`q"`: v, "l": []any{v, map[string]any{v: v}}}, got)

@@ -2,9 +2,6 @@ package template
 
 import "crypto/sha256"
 
-// maxYAMLKeyBytes is how far a YAML parser looks for the colon after a key.
-const maxYAMLKeyBytes = 1024
-
 // keySet is the keys of a mapping in which some key holds a placeholder.
 type keySet struct {
 	fixed    map[string]bool
@@ -12,37 +9,48 @@ type keySet struct {
 }
 
 type variableKey struct {
-	*scalar
-	// overhead is the length of the tag, anchor and blanks around a YAML key.
-	overhead int
+	scalar
+	// check refuses a name that would not be read as this key. It may be nil. Its
+	// error is a predicate for the variable.
+	check func(name []byte) error
 }
 
-func newKeySet(fixed []string, variable []variableKey) keySet {
+// addKeys has the keys of one mapping checked, if they depend on values.
+func (k *skeleton) addKeys(fixed []string, variable []variableKey) {
+	if len(variable) == 0 {
+		return
+	}
 	set := keySet{fixed: make(map[string]bool, len(fixed)), variable: variable}
 	for _, key := range fixed {
 		set.fixed[key] = true
 	}
-	return set
+	k.keySets = append(k.keySets, set)
 }
 
 // checkKeys refuses values that would make one key hide another, or cease to be a key.
-func (t *Template) checkKeys(set keySet, vals values, m *meter) error {
+func (r *run) checkKeys(set keySet) error {
 	seen := make(map[[sha256.Size]byte]bool, len(set.variable))
 	for _, key := range set.variable {
-		name, err := m.scratch(func(w *writer) { key.writeMeaning(w, vals, (*writer).bytes) })
+		name, err := r.scratch(func(w *writer) {
+			for i, p := range key.holes {
+				w.text(key.meant[i])
+				w.bytes(r.values[p.expression])
+			}
+			w.text(key.meant[len(key.holes)])
+		})
 		if err != nil {
 			return err
 		}
 		digest := sha256.Sum256(name) // A copy would be memory that nobody approved.
 		if set.fixed[string(name)] || seen[digest] {
-			return t.refuse(key.holes[0], "makes this key equal to another key of the same mapping; change the value or the key")
+			return r.refuse(key.holes[0], "makes this key equal to another key of the same mapping; change the value or the key")
 		}
 		seen[digest] = true
-
-		var spelt writer
-		key.write(&spelt, vals)
-		if t.syntax == YAML && spelt.size+key.overhead > maxYAMLKeyBytes {
-			return t.refuse(key.holes[0], "makes this key longer than the 1024 bytes that YAML allows; use it as a value instead")
+		if key.check == nil {
+			continue
+		}
+		if err := key.check(name); err != nil {
+			return r.refuse(key.holes[0], err.Error())
 		}
 	}
 	return nil

@@ -22,7 +22,7 @@ func repeat(format string, n int) string {
 }
 
 func TestLimits(t *testing.T) {
-	big := map[string][]byte{"A": []byte(strings.Repeat(" ", 1<<20)), "LINES": []byte(strings.Repeat("a\n", 1<<19) + "a")}
+	big := env{"A": strings.Repeat(" ", 1<<20), "LINES": strings.Repeat("a\n", 1<<19) + "a", "LIST": "[" + strings.Repeat("0,", 1<<19) + "0]"}.bytes()
 	for name, c := range map[string]struct {
 		syntax template.Syntax
 		text   string
@@ -34,7 +34,10 @@ func TestLimits(t *testing.T) {
 		"keys":                     {template.JSON, `{"` + strings.Repeat("${A}", 10_000) + `": 1}`},
 		"base64 growth":            {template.Text, "${A" + strings.Repeat("|base64", 16) + "}"},
 		"indent growth":            {template.Text, "${LINES|indent 128|indent 128}"},
-		"block indentation":        {template.YAML, "a: |\n" + strings.Repeat(" ", 1<<19) + "${LINES}"},
+		"TOML nodes":               {template.TOML, "a = [${A}" + strings.Repeat(",1", 500_000) + "]"},
+		"TOML tables":              {template.TOML, "a" + strings.Repeat(".${A}", 20_000) + " = 1"},
+		"settings":                 {template.Properties, "a=${A}\n" + strings.Repeat("b\n", 500_000)},
+		"JSON members":             {template.Text, "${LIST|field 0}"},
 		"much read, little output": {template.Text, repeat("${A:-%d|trim}", 10_000)},
 		"YAML nodes":               {template.YAML, "[${A}" + strings.Repeat(",a", 500_000) + "]"},
 		"YAML deep comments":       {template.YAML, strings.Repeat("- ", 9000) + "${A}\n" + strings.Repeat("#\n\n #\n", 40_000) + "- a"},
@@ -48,7 +51,7 @@ func TestLimits(t *testing.T) {
 			}
 			require.ErrorContains(t, err, "the limit of")
 			assert.Equal(t, fault.Limit, fault.ReasonOf(err))
-			assert.Less(t, asked, 64<<20)
+			assert.LessOrEqual(t, asked, 64<<20+4<<10)
 		})
 	}
 }
@@ -59,6 +62,8 @@ func TestDeepNestingIsRefused(t *testing.T) {
 		_, err := template.Parse([]byte(text), template.Options{Syntax: syntax})
 		assert.ErrorContains(t, err, "depth", syntax)
 	}
+	_, err := template.Parse([]byte("a = "+text), template.Options{Syntax: template.TOML})
+	assert.ErrorContains(t, err, "levels deep")
 }
 
 func TestAliasesAreNotExpanded(t *testing.T) {

@@ -23,13 +23,30 @@ type meter struct {
 	grow   Grow
 	work   int
 	credit int // bytes that grow has approved and nothing uses yet
+	// refused is set once a limit is reached, which is no fault of any one value.
+	refused error
 }
 
 func (m *meter) spend(n int) error {
 	if m.work += n; m.work > maxWork {
-		return fault.Errorf(fault.Limit, "composing the file would read and write more than the limit of %d MiB; use smaller values or fewer filters", maxWork>>20)
+		m.refused = fault.Errorf(fault.Limit, "composing the file would read and write more than the limit of %d MiB; use smaller values or fewer filters", maxWork>>20)
 	}
-	return nil
+	return m.refused
+}
+
+// reserve has n bytes approved before they are allocated. It asks for at least step.
+func (m *meter) reserve(n, step int) error {
+	if err := m.spend(n); err != nil {
+		return err
+	}
+	if m.credit -= n; m.credit < 0 && m.grow != nil {
+		n = max(-m.credit, step)
+		if err := m.grow(n); err != nil {
+			m.refused = fmt.Errorf("composing the file: %w", err)
+		}
+		m.credit += n
+	}
+	return m.refused
 }
 
 // output returns what write writes.
@@ -41,15 +58,8 @@ func (m *meter) scratch(write func(*writer)) ([]byte, error) { return m.build(wr
 func (m *meter) build(write func(*writer), step int) ([]byte, error) {
 	var w writer
 	write(&w)
-	if err := m.spend(w.size); err != nil {
+	if err := m.reserve(w.size, step); err != nil {
 		return nil, err
-	}
-	if m.credit -= w.size; m.credit < 0 && m.grow != nil {
-		n := max(-m.credit, step)
-		if err := m.grow(n); err != nil {
-			return nil, fmt.Errorf("composing the file: %w", err)
-		}
-		m.credit += n
 	}
 	w = writer{buf: make([]byte, 0, w.size)}
 	write(&w)

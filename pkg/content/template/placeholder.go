@@ -21,9 +21,15 @@ const (
 
 // placeholder is one occurrence of an expression in a template.
 type placeholder struct {
-	*expression
+	use
 	offset   int
 	spelling string
+}
+
+// use is an expression in a slot. Equal uses are checked once.
+type use struct {
+	*expression
+	slot slot
 }
 
 // expression is what stands between the delimiters. Placeholders that are spelt
@@ -34,6 +40,8 @@ type expression struct {
 	hasDefault bool
 	filters    []filter
 	kind       kind // of the last filter
+	// multiline says that a filter allows line breaks in text.
+	multiline bool
 
 	// A malformed expression is only an error outside comments, which are not
 	// known yet while lexing. These are the arguments for source.invalid.
@@ -136,13 +144,20 @@ func parseExpression(text, closer string, syntax Syntax) *expression {
 func (e *expression) parseFilters(chain string, syntax Syntax) error {
 	for call := range strings.SplitSeq(chain, "|") {
 		if e.kind != stringKind {
-			return fmt.Errorf("%s must come last", e.filters[len(e.filters)-1].name)
+			return fmt.Errorf("%s must come last", e.lastFilter())
 		}
 		f, err := parseFilter(call, syntax)
 		if err != nil {
 			return err
 		}
-		e.filters, e.kind = append(e.filters, f), f.kind
+		e.filters, e.kind, e.multiline = append(e.filters, f), f.kind, e.multiline || f.multiline
 	}
 	return nil
+}
+
+func (e *expression) lastFilter() string {
+	if len(e.filters) == 0 {
+		return ""
+	}
+	return e.filters[len(e.filters)-1].name
 }

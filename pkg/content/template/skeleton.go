@@ -2,14 +2,16 @@ package template
 
 import (
 	"crypto/rand"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// standInDigits is enough to number maxPlaceholders.
-const standInDigits = 5
+// Stand-ins are numbered with enough digits for maxPlaceholders.
+const (
+	standInZeros  = "00000"
+	standInDigits = len(standInZeros)
+)
 
 // skeleton is a template with a unique word standing in for each placeholder.
 // A real parser can read it, and so tell which scalar each placeholder is in.
@@ -25,107 +27,177 @@ type skeleton struct {
 	body  string
 	spans []span
 
-	// found holds each scalar at the index of its first placeholder.
-	found   []located
+	// edits says what takes the place of each stand-in.
+	edits   []edit
 	keySets []keySet
 }
 
 type span struct{ start, end int }
 
-type located struct {
-	*scalar
+// edit replaces a span of the body with a value and the text around it.
+type edit struct {
 	span
+	before, after string
+}
+
+// scalar is a key or value that holds placeholders.
+type scalar struct {
+	holes []*placeholder
+	// first is the index of holes[0] in the template.
+	first int
+	// meant is the text around the holes, as a parser reads it.
+	meant []string
 }
 
 func newSkeleton(src source, literals []string, holes []*placeholder) *skeleton {
 	return &skeleton{
 		source: src, literals: literals, holes: holes,
 		mark:  "z" + rand.Text()[:11],
-		found: make([]located, len(holes)),
+		spans: make([]span, len(holes)),
+		edits: make([]edit, len(holes)),
 	}
 }
 
-// build sets body. dress gives the text to put around the i-th stand-in.
-func (k *skeleton) build(dress func(i int) (before, after string)) {
+// build sets body. If around is not nil, it gives the text to put around the i-th stand-in.
+func (k *skeleton) build(around func(i int) (before, after string)) {
 	var b strings.Builder
 	b.Grow(len(k.text) + len(k.holes)*(len(k.mark)+standInDigits))
-	k.spans = make([]span, len(k.holes))
 	for i := range k.holes {
 		b.WriteString(k.literals[i])
-		start := b.Len()
-		before, after := dress(i)
-		fmt.Fprintf(&b, "%s%s%0*d%s", before, k.mark, standInDigits, i, after)
+		start, before, after := b.Len(), "", ""
+		if around != nil {
+			before, after = around(i)
+		}
+		number := strconv.Itoa(i)
+		for _, text := range []string{before, k.mark, standInZeros[len(number):], number, after} {
+			b.WriteString(text)
+		}
 		k.spans[i] = span{start, b.Len()}
 	}
 	b.WriteString(k.literals[len(k.holes)])
 	k.body = b.String()
 }
 
-// split returns the text around the stand-ins in s, and the index of the first.
-// Those in one scalar or comment are always consecutive.
-func (k *skeleton) split(s string) (around []string, first int) {
-	around = strings.Split(s, k.mark)
-	for i := len(around) - 1; i > 0; i-- {
-		first, _ = strconv.Atoi(around[i][:standInDigits]) // build wrote these digits.
-		around[i] = around[i][standInDigits:]
+// buildWithFragments is build for a syntax in which "#" starts a comment. A raw
+// value on a line of its own may be any number of entries, so its stand-in
+// becomes a comment, which is as good as none.
+func (k *skeleton) buildWithFragments() {
+	isFragment := func(i int) bool { return k.holes[i].kind == raw && k.holes[i].problem == "" && k.aloneOnLine(i) }
+	k.build(func(i int) (string, string) {
+		if isFragment(i) {
+			return "#", ""
+		}
+		return "", ""
+	})
+	for i := range k.holes {
+		if isFragment(i) {
+			k.place(i, verbatim)
+		}
 	}
-	return around, first
 }
 
-// restore gives s with its placeholders as the template spells them.
-func (k *skeleton) restore(s string) string {
-	if !strings.Contains(s, k.mark) {
-		return s
-	}
-	around, first := k.split(s)
-	for i := range around[1:] {
-		around[i] += k.holes[first+i].spelling
-	}
-	return strings.Join(around, "")
+func (k *skeleton) aloneOnLine(i int) bool {
+	before, after := k.literals[i], k.literals[i+1]
+	left, right := lastLine(before), firstLine(after)
+	return (len(left) < len(before) || i == 0) && isBlank(left) &&
+		(len(right) < len(after) || i == len(k.holes)-1) && isBlank(right)
 }
 
-// scalarFor starts the scalar that a parser read as meaning, which holds a
-// stand-in. It also returns the index of that scalar's first placeholder.
-func (k *skeleton) scalarFor(meaning string, isKey bool) (*scalar, int, error) {
-	around, first := k.split(meaning)
-	s := &scalar{holes: k.holes[first : first+len(around)-1], meant: make([][]byte, len(around))}
-	for i, text := range around {
-		s.meant[i] = []byte(text)
+// split takes apart text that holds stand-ins. Those in one scalar or comment
+// are always consecutive.
+func (k *skeleton) split(text string) scalar {
+	s := scalar{meant: strings.Split(text, k.mark)}
+	for i := len(s.meant) - 1; i > 0; i-- {
+		s.first, _ = strconv.Atoi(s.meant[i][:standInDigits]) // build wrote these digits.
+		s.meant[i] = s.meant[i][standInDigits:]
 	}
+	s.holes = k.holes[s.first : s.first+len(s.meant)-1]
+	return s
+}
+
+// restore gives text with its placeholders as the template spells them.
+func (k *skeleton) restore(text string) string {
+	if !strings.Contains(text, k.mark) {
+		return text
+	}
+	s := k.split(text)
+	for i, p := range s.holes {
+		s.meant[i] += p.spelling
+	}
+	return strings.Join(s.meant, "")
+}
+
+// scalarFor checks the placeholders of a scalar that a parser read as meaning.
+// One that is bare, a value without quotes, may be a number or boolean.
+func (k *skeleton) scalarFor(meaning string, isKey, bare bool) (scalar, error) {
+	s := k.split(meaning)
 	for _, p := range s.holes {
-		if p.problem != "" {
-			return nil, 0, k.invalid(p.offset, p.problem, p.detail)
-		}
-		if p.kind == typed && isKey {
-			return nil, 0, k.refuse(p, "is in a key, which is always a string; remove its last filter")
+		switch {
+		case p.problem != "":
+			return s, k.invalid(p.offset, p.problem, p.detail)
+		case p.kind == typed && isKey:
+			return s, k.refuse(p, "is in a key, which is always a string; remove its last filter")
+		case p.kind == typed && (!bare || !s.whole()):
+			return s, k.refuse(p, "is inside a string, so it cannot have another type; remove the quotes and text around it, or its last filter")
 		}
 	}
-	return s, first, nil
+	return s, nil
 }
 
-// checkTyped refuses a number or boolean that is not a whole unquoted scalar.
-func (k *skeleton) checkTyped(s *scalar, unquoted bool) error {
-	i := slices.IndexFunc(s.holes, func(p *placeholder) bool { return p.kind == typed })
-	if i >= 0 && (!unquoted || len(s.holes) > 1 || len(s.meant[0])+len(s.meant[1]) > 0) {
-		return k.refuse(s.holes[i], "is inside a string, so it cannot have another type; remove the quotes and text around it, or its last filter")
+// whole reports whether the scalar is one placeholder and nothing else.
+func (s scalar) whole() bool { return len(s.holes) == 1 && s.meant[0] == "" && s.meant[1] == "" }
+
+func (s scalar) hasRaw() bool {
+	return slices.ContainsFunc(s.holes, func(p *placeholder) bool { return p.kind == raw })
+}
+
+// place puts the i-th placeholder in a slot, right where it stands. A value whose
+// filter has settled its spelling goes in as it is.
+func (k *skeleton) place(i int, in slot) {
+	if k.holes[i].kind != stringKind {
+		in = verbatim
 	}
+	k.holes[i].slot, k.edits[i] = in, edit{span: k.spans[i]}
+}
+
+func (k *skeleton) placeAll(s scalar, in slot) {
+	for i := range s.holes {
+		k.place(s.first+i, in)
+	}
+}
+
+// placeRaw places a scalar that the template's author takes charge of.
+func (k *skeleton) placeRaw(s scalar) error {
+	if i := slices.IndexFunc(s.holes, func(p *placeholder) bool { return p.kind != raw }); i >= 0 {
+		return k.refuse(s.holes[i], "shares a scalar with an unescaped value, so it cannot be kept exact; escape both or neither")
+	}
+	k.placeAll(s, verbatim)
 	return nil
 }
 
-// place records s, whose first placeholder has the given index, as a span of body.
-func (k *skeleton) place(s *scalar, first int, at span) {
-	from := at.start
-	for _, hole := range k.spans[first : first+len(s.holes)] {
-		s.spelt = append(s.spelt, k.restore(k.body[from:hole.start]))
-		from = hole.end
+// quote replaces a scalar, whatever its style, with a double-quoted string on
+// one line. That can carry any text in any position.
+func (k *skeleton) quote(s scalar, at edit) {
+	k.placeAll(s, inQuotes)
+	edits := k.edits[s.first : s.first+len(s.holes)]
+	last := len(edits) - 1
+	for i := range edits {
+		edits[i].after = quoted(s.meant[i+1])
+		if i < last {
+			edits[i].end = edits[i+1].start
+		}
 	}
-	s.spelt = append(s.spelt, k.body[from:at.end])
-	k.found[first] = located{s, at}
+	edits[0].start, edits[0].before = at.start, at.before+`"`+quoted(s.meant[0])
+	edits[last].end, edits[last].after = at.end, edits[last].after+`"`+at.after
 }
 
-// placeVerbatim records that the i-th placeholder's value goes in as it is.
-func (k *skeleton) placeVerbatim(i int) {
-	k.place(&scalar{holes: k.holes[i : i+1]}, i, k.spans[i])
+func quoted(text string) string {
+	if !strings.ContainsFunc(text, specialInQuotes) {
+		return text
+	}
+	w := writer{buf: make([]byte, 0, len(text))}
+	w.quotedContent([]byte(text))
+	return string(w.buf)
 }
 
 // firstProblem reports the first malformed placeholder, if there is one.
@@ -138,31 +210,41 @@ func (k *skeleton) firstProblem() error {
 	return nil
 }
 
-// locateText treats the whole template as one scalar that needs no escaping.
-func locateText(k *skeleton) error {
-	k.found[0].scalar = &scalar{holes: k.holes, spelt: k.literals}
-	return k.firstProblem()
+// sourceOffset maps an offset in body to one in the template.
+func (k *skeleton) sourceOffset(offset int) int {
+	i, _ := slices.BinarySearchFunc(k.spans, offset, func(s span, offset int) int { return s.end - 1 - offset })
+	from, literalStart := 0, 0
+	if i > 0 {
+		from, literalStart = k.holes[i-1].offset+len(k.holes[i-1].spelling), k.spans[i-1].end
+	}
+	if i < len(k.holes) && offset >= k.spans[i].start {
+		return k.holes[i].offset
+	}
+	before := k.body[literalStart:max(offset, literalStart)]
+	if !strings.HasPrefix(k.text[from:], before) { // Each escape lost a byte.
+		from += strings.Count(before, defaultOpen)
+	}
+	return min(from+len(before), len(k.text))
 }
 
-// template joins the scalars that were found with the text between them.
-// A placeholder in no scalar is in a comment, and stays as it is spelt.
+// template applies the edits.
 func (k *skeleton) template() *Template {
-	t := &Template{source: k.source, keySets: k.keySets}
-	used := map[*expression]bool{}
-	from := 0
-	for _, s := range k.found {
-		if s.scalar == nil {
+	t := &Template{source: k.source, keySets: k.keySets, parts: make([]part, 0, len(k.holes))}
+	index := map[use]int{}
+	var last edit
+	for i, p := range k.holes {
+		if p.slot == inComment {
 			continue
 		}
-		t.parts = append(t.parts, part{k.restore(k.body[from:s.start]), s.scalar})
-		from = s.end
-		for _, p := range s.holes {
-			if !used[p.expression] {
-				used[p.expression] = true
-				t.uses = append(t.uses, p)
-			}
+		n, known := index[p.use]
+		if !known {
+			n, index[p.use] = len(t.uses), len(t.uses)
+			t.uses = append(t.uses, p)
 		}
+		e := k.edits[i]
+		t.parts = append(t.parts, part{last.after + k.restore(k.body[last.end:e.start]) + e.before, n})
+		last = e
 	}
-	t.trailer = k.restore(k.body[from:])
+	t.trailer = last.after + k.restore(k.body[last.end:])
 	return t
 }

@@ -13,6 +13,7 @@ import (
 type source struct {
 	text         string
 	syntax       Syntax
+	implied      bool
 	confidential bool
 }
 
@@ -42,4 +43,8 @@ func (s *source) refuse(p *placeholder, predicate string) error {
 		return s.invalid(p.offset, "the variable "+predicate, "")
 	}
 	return s.invalid(p.offset, fmt.Sprintf("variable %.256q %s", p.name, predicate), "")
+}
+
+func tooMany(limit int, what string) error {
+	return fault.Errorf(fault.Limit, "the template has more than the limit of %d %s; simplify it, or set syntax to text", limit, what)
 }

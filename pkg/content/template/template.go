@@ -2,13 +2,13 @@
 // fixed format. It does no I/O, and its time and memory are bounded, because
 // tenants' templates run in a root process. No error shows any part of a value.
 //
-// In YAML and JSON a value stays a value: a parser reads the output as if the
-// template had been parsed first and the values put into its strings afterwards.
+// A value stays a value: a parser reads the output as if the template had been
+// parsed first and the values put into its strings afterwards. Parse has the
+// syntax's parser read a skeleton of the template, to learn which slot each
+// placeholder stands in. Execute then escapes each value for its slot.
 package template
 
 import (
-	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -21,16 +21,20 @@ type Syntax string
 
 // The syntaxes, as users spell them.
 const (
-	Text Syntax = "text"
-	YAML Syntax = "yaml"
-	JSON Syntax = "json"
+	Text       Syntax = "text"
+	YAML       Syntax = "yaml"
+	JSON       Syntax = "json"
+	TOML       Syntax = "toml"
+	Properties Syntax = "properties"
 )
 
 const (
 	// maxTemplateBytes leaves room above the largest Secret or ConfigMap.
 	maxTemplateBytes = 2 << 20
-	// maxFaults bounds the errors of one run, as each counts lines from the start of the text.
-	maxFaults = 10
+	// maxEntries bounds the memory of parsing, as each entry takes up to some hundreds of bytes.
+	maxEntries = 100_000
+
+	byteOrderMark = "\uFEFF"
 )
 
 // SyntaxFor returns the syntax that a file's extension implies.
@@ -48,6 +52,8 @@ func SyntaxFor(file string) Syntax {
 type Options struct {
 	// Syntax is Text if empty.
 	Syntax Syntax
+	// Implied says that Syntax comes from the file's name, not from the author.
+	Implied bool
 	// Open and Close enclose a placeholder. They are "${" and "}" if empty.
 	Open, Close string
 	// Confidential marks text that came from a Secret. Errors then give a
@@ -55,35 +61,21 @@ type Options struct {
 	Confidential bool
 }
 
-// Vars looks up a variable. The value is not modified or retained.
-type Vars func(name string) (value []byte, ok bool)
-
-// UndefinedError is a placeholder that has neither a value nor a default.
-type UndefinedError struct {
-	// Name may come from a confidential template. Only the message is safe to show.
-	Name string
-	err  error
-}
-
-func (e *UndefinedError) Error() string { return e.err.Error() }
-
-func (e *UndefinedError) Unwrap() error { return e.err }
-
 // Template is a parsed template. It is immutable and safe for concurrent use.
 type Template struct {
 	source
 	// The output is each part, then the trailer.
 	parts   []part
 	trailer string
-	// uses holds the first placeholder of each distinct expression.
+	// uses holds the first placeholder of each distinct use.
 	uses    []*placeholder
 	keySets []keySet
 }
 
-// part is fixed text and the scalar that follows it.
+// part is fixed text and the value that follows it.
 type part struct {
-	text   string
-	scalar *scalar
+	text string
+	use  int // An index into uses.
 }
 
 // Parse checks a template and prepares it for Execute. A leading byte order
@@ -95,11 +87,13 @@ func Parse(text []byte, o Options) (*Template, error) {
 	if o.Syntax == "" {
 		o.Syntax = Text
 	}
-	locate, ok := map[Syntax]func(*skeleton) error{Text: locateText, YAML: locateYAML, JSON: locateJSON}[o.Syntax]
+	locate, ok := map[Syntax]func(*skeleton) error{
+		Text: locateText, YAML: locateYAML, JSON: locateJSON, TOML: locateTOML, Properties: locateProperties,
+	}[o.Syntax]
 	if !ok {
-		return nil, fault.Errorf(fault.Invalid, "unknown syntax %q; use text, yaml or json", o.Syntax)
+		return nil, fault.Errorf(fault.Invalid, "unknown syntax %q; use text, yaml, json, toml or properties", o.Syntax)
 	}
-	src := source{text: strings.TrimPrefix(string(text), "\uFEFF"), syntax: o.Syntax, confidential: o.Confidential}
+	src := source{text: strings.TrimPrefix(string(text), byteOrderMark), syntax: o.Syntax, implied: o.Implied, confidential: o.Confidential}
 	if strings.HasPrefix(src.text, "\xFF\xFE") || strings.HasPrefix(src.text, "\xFE\xFF") {
 		return nil, src.invalid(0, "the template is UTF-16; save it as UTF-8", "")
 	}
@@ -125,69 +119,4 @@ func (t *Template) Names() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// Execute fills in the template. grow may be nil. The error joins the faults of
-// the first few placeholders that cannot be filled.
-func (t *Template) Execute(vars Vars, grow Grow) ([]byte, error) {
-	m := &meter{grow: grow}
-	vals := make(values, len(t.uses))
-	var faults []error
-	for _, p := range t.uses {
-		v, err := t.evaluate(p, vars, m)
-		if vals[p.expression] = v; err == nil {
-			continue
-		}
-		if faults = append(faults, err); len(faults) == maxFaults || !fault.Has(err, fault.Invalid) {
-			break
-		}
-	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
-	}
-	for _, set := range t.keySets {
-		if err := t.checkKeys(set, vals, m); err != nil {
-			return nil, err
-		}
-	}
-	return m.output(func(w *writer) {
-		for _, p := range t.parts {
-			w.text(p.text)
-			p.scalar.write(w, vals)
-		}
-		w.text(t.trailer)
-	})
-}
-
-// evaluate computes what a placeholder stands for.
-func (t *Template) evaluate(p *placeholder, vars Vars, m *meter) (value, error) {
-	data, ok := vars(p.name)
-	switch {
-	case len(data) == 0 && p.hasDefault:
-		data = []byte(p.fallback)
-	case !ok:
-		return value{}, &UndefinedError{p.name, t.refuse(p, "is not defined; add it to env or envFrom, or give it a default with :-")}
-	}
-	for _, f := range p.filters {
-		if err := m.spend(len(data)); err != nil {
-			return value{}, err
-		}
-		write, err := f.apply(data)
-		if err != nil {
-			return value{}, t.invalid(p.offset, "a filter cannot take its value", fmt.Sprintf("%s: variable %.256q %v", f.name, p.name, err))
-		}
-		if data, err = m.scratch(write); err != nil {
-			return value{}, err
-		}
-	}
-	if t.syntax == Text || p.kind == raw {
-		return value{data: data}, nil
-	}
-	if err := m.spend(len(data)); err != nil {
-		return value{}, err
-	}
-	if err := checkUTF8(data); err != nil {
-		return value{}, t.refuse(p, err.Error())
-	}
-	return inspect(data), nil
 }

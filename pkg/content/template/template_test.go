@@ -30,6 +30,29 @@ func TestText(t *testing.T) {
 	}
 }
 
+func TestLineBreaksInText(t *testing.T) {
+	vars := env{"LINES": "a\nb", "CR": "a\rb", "END": "a\n", "CRLF": "a\r\n", "TWO": "a\n\n", "A": "x"}
+	for text, want := range map[string]string{
+		"<ca>\n${LINES}\n</ca>":       "<ca>\na\nb\n</ca>",
+		"k:\r\n  ${END}${LINES} \r\n": "k:\r\n  a\na\nb \r\n",
+		"k=${END}\nl=${A}${CRLF}":     "k=a\n\nl=xa\r\n",
+		"k=${END|trim};":              "k=a;",
+		"k=${LINES|raw};":             "k=a\nb;",
+		"k=${LINES|indent 0};":        "k=a\nb;",
+		"k=${LINES|shell};":           "k='a\nb';",
+		"k=${LINES|url}${LINES|json}": `k=a%0Ab"a\nb"`,
+	} {
+		assert.Equal(t, want, mustRender(t, text, template.Text, vars), "template %q", text)
+	}
+	for _, text := range []string{
+		"bob:{PLAIN}${LINES}\n", "k=${CR}", "k=${TWO}", "${LINES}:x", "k=${END};", "k=${END}${A}", "${LINES}${A};", "${A}:${A}${LINES}",
+		"${LINES}\nk=${LINES}", "k=${LINES|trim}", "k=${LINES|base64|unbase64}", "$${${LINES}",
+	} {
+		_, err := render(text, template.Options{}, vars)
+		assert.ErrorContains(t, err, "holds a line break", "template %q", text)
+	}
+}
+
 func TestDelimiters(t *testing.T) {
 	for _, c := range []struct {
 		options    template.Options
@@ -47,7 +70,7 @@ func TestDelimiters(t *testing.T) {
 }
 
 func TestBadOptions(t *testing.T) {
-	for _, o := range []template.Options{{Syntax: "toml"}, {Open: "<\n"}, {Close: " "}, {Open: strings.Repeat("<", 17)}} {
+	for _, o := range []template.Options{{Syntax: "ini"}, {Open: "<\n"}, {Close: " "}, {Open: strings.Repeat("<", 17)}} {
 		_, err := template.Parse(nil, o)
 		assert.Equal(t, fault.Invalid, fault.ReasonOf(err), "%+v", o)
 	}
@@ -75,7 +98,7 @@ func TestConcurrentUse(t *testing.T) {
 		group.Go(func() {
 			out, err := tpl.Execute(env{"A": v}.lookUp, nil)
 			assert.NoError(t, err)
-			assert.Equal(t, `"`+v+`": '`+v+`'`, string(out))
+			assert.Equal(t, `"`+v+`": "`+v+`"`, string(out))
 		})
 	}
 	group.Wait()
@@ -83,8 +106,8 @@ func TestConcurrentUse(t *testing.T) {
 
 // Every value here holds "hunter", and every word of a template holds "priv".
 func TestRefusals(t *testing.T) {
-	const text, yaml, json = template.Text, template.YAML, template.JSON
-	vars := env{"privA": "hunter", "privB": "hunter", "privBin": "hunter\xff\x00"}
+	const text, yaml, json, toml, props = template.Text, template.YAML, template.JSON, template.TOML, template.Properties
+	vars := env{"privA": "hunter", "privB": "hunter", "privBin": "hunter\xff\x00", "privLines": "hunter\nhunter", "privJSON": `{"hunter": "hunter"}`}
 	for _, c := range []struct {
 		syntax            template.Syntax
 		text, where, want string
@@ -102,7 +125,12 @@ func TestRefusals(t *testing.T) {
 		{text, "${privA|url priv}", "line 1, column 1", "takes no argument"},
 		{text, "${privA|indent}", "line 1, column 1", "from 0 to 128"},
 		{text, "${privA|indent 999999999}", "line 1, column 1", "from 0 to 128"},
-		{text, "${privA|raw}", "line 1, column 1", "raw is for YAML and JSON"},
+		{text, "${privA|int}", "line 1, column 1", "int is for YAML, JSON and TOML"},
+		{text, "priv:${privLines}", "line 1, column 6", `variable "privLines" holds a line break`},
+		{text, "${privA|field}", "line 1, column 1", "field needs names"},
+		{text, "${privA|field priv..a}", "line 1, column 1", "field needs names"},
+		{text, "${privA|field priv}", "line 1, column 1", `field: variable "privA" is not JSON`},
+		{text, "${privJSON|field priv}", "line 1, column 1", `variable "privJSON" has no field "priv"`},
 		{text, "${privA" + strings.Repeat("|base64", 17) + "}", "line 1, column 1", "at most 16 filters"},
 		{text, "${privA|unbase64}", "line 1, column 1", `unbase64: variable "privA" is not padded`},
 		{text, "${privBin|json}", "line 1, column 1", `json: variable "privBin" is not UTF-8`},
@@ -112,6 +140,7 @@ func TestRefusals(t *testing.T) {
 		{yaml, "priv: ${privA|int}", "line 1, column 7", `int: variable "privA" is not a 64-bit`},
 		{yaml, "priv: ${privA|json}", "line 1, column 7", "json is for text"},
 		{yaml, "priv: ${privA|raw|url}", "line 1, column 7", "raw must come last"},
+		{yaml, "priv: 1\n${privA|raw|url}\n", "line 2, column 1", "raw must come last"},
 		{yaml, "priv: '${privA|int}'", "line 1, column 8", "is inside a string"},
 		{yaml, "priv: ${privA|int}s", "line 1, column 7", "is inside a string"},
 		{yaml, "${privA|bool}: 1", "line 1, column 1", "is in a key"},
@@ -148,6 +177,35 @@ func TestRefusals(t *testing.T) {
 		{json, `["\${privA}"]`, "line 1, column 4", "not valid JSON"},
 		{json, `[${privA}`, "line 1", "not valid JSON"},
 		{json, `["${priv A}"]`, "line 1, column 3", "NAME matches"},
+
+		{toml, `priv = "${privBin}"`, "line 1, column 9", `variable "privBin" is not UTF-8`},
+		{toml, `priv = ${privA}`, "line 1, column 8", "put the placeholder in double quotes"},
+		{toml, `priv = ${privA|shell}`, "line 1, column 8", "put the placeholder in double quotes"},
+		{toml, `priv = ${privA}000`, "line 1, column 8", "part of a value without quotes"},
+		{toml, `priv = "${privA|int}"`, "line 1, column 9", "is inside a string"},
+		{toml, `priv = "${privA|pgpass}"`, "line 1, column 9", "pgpass is for text"},
+		{toml, `priv = "${privA|raw}${privB}"`, "line 1, column 21", "shares a scalar"},
+		{toml, `priv = "\u004${privA}"`, "line 1, column 8", "part of an escape"},
+		{toml, `priv = "\${privA}"`, "line 1, column 9", "not valid TOML"},
+		{toml, "priv = 1\r\n${privA}\r\n", "line 2, column 9", "not valid TOML"},
+		{toml, "priv = [${privA},", "line 1", "not valid TOML"},
+		{toml, "priv = ${privA", "line 1, column 8", "not closed"},
+		{toml, `[a.${privU:-priv.b}]`, "line 1, column 4", "does not fit a key without quotes"},
+		{toml, "[\"${privLines}\"]\n[${privLines}.a]", "line 2, column 2", "does not fit a key without quotes"},
+		{toml, "[a.${privA}]\n[b]\n[a.'${privB}']", "line 3, column 5", "makes this key equal"},
+		{toml, "a.priv.b = 1\n[a.${privU:-priv}.c]", "line 2, column 4", "makes this key equal"},
+		{toml, "a = [{priv = 1, ${privU:-priv} = 2}]", "line 1, column 17", "makes this key equal"},
+
+		{props, "priv=${privBin}", "line 1, column 6", `variable "privBin" is not UTF-8`},
+		{props, "priv=${privA|pgpass}", "line 1, column 6", "pgpass is for text"},
+		{props, "priv=${privA|json}", "line 1, column 6", "json is for text"},
+		{props, "priv=${privA|int}", "line 1, column 6", "int is for YAML"},
+		{props, `priv=C:\${privA}`, "line 1, column 9", "double the backslash"},
+		{props, `priv=\u00${privA}`, "line 1, column 10", "double the backslash"},
+		{props, "priv=1\n${privA}\n", "line 2, column 1", "if the value holds whole settings"},
+		{props, "\\u0070r\\\n  \\iv=1\n${privU:-priv}=2", "line 3, column 1", "makes this key equal"},
+		{props, "${privU:-} priv", "line 1, column 1", "makes this key empty"},
+		{props, "${privU:-#}priv=1", "line 1, column 1", "like a comment"},
 	} {
 		t.Run(c.text, func(t *testing.T) {
 			_, open := render(c.text, template.Options{Syntax: c.syntax}, vars)
@@ -158,7 +216,7 @@ func TestRefusals(t *testing.T) {
 				assert.NotContains(t, err.Error(), "hunter")
 			}
 			require.ErrorContains(t, open, c.want)
-			assert.NotRegexp(t, `priv|\b(url|indent|raw|unbase64|json|int|bool)\b`, confidential.Error())
+			assert.NotRegexp(t, `priv|\b(url|indent|unbase64|json|int|bool|field|pgpass)\b|raw must`, confidential.Error())
 		})
 	}
 }

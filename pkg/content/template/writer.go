@@ -75,17 +75,19 @@ func (w *writer) escaping(v []byte, special func(rune) bool, escape func(*writer
 	}
 }
 
-// quotedContent writes the inside of a double-quoted YAML or JSON string.
+// quotedContent writes the inside of a double-quoted YAML, JSON or TOML string.
 func (w *writer) quotedContent(v []byte) {
-	w.escaping(v, func(r rune) bool { return r == '"' || r == '\\' || unprintable(r) }, backslashed)
+	w.escaping(v, specialInQuotes, backslashed)
 }
+
+func specialInQuotes(r rune) bool { return r == '"' || r == '\\' || unprintable(r) }
 
 // unprintable reports whether some YAML parser refuses r or reads it as layout.
 func unprintable(r rune) bool {
 	return r < ' ' || r >= 0x7F && (r <= 0x9F || r == 0x2028 || r == 0x2029 || r == 0xFEFF || r == 0xFFFE || r == 0xFFFF)
 }
 
-// backslashed writes the escapes that YAML, JSON and properties files share.
+// backslashed writes the escapes that YAML, JSON, TOML and properties files share.
 func backslashed(w *writer, r rune) {
 	switch {
 	case r == '\n':

@@ -20,19 +20,7 @@ func locateYAML(k *skeleton) error {
 	if err := k.checkYAMLCharacters(); err != nil {
 		return err
 	}
-	var fragments []int
-	k.build(func(i int) (string, string) {
-		// A raw value on a line of its own may be any number of entries. As a
-		// comment, its stand-in is as good as none.
-		if k.holes[i].kind != raw || !k.aloneOnLine(i) {
-			return "", ""
-		}
-		fragments = append(fragments, i)
-		return "#", ""
-	})
-	for _, i := range fragments {
-		k.placeVerbatim(i)
-	}
+	k.buildWithFragments()
 	if err := yamlnode.CheckCost(k.body); err != nil {
 		return fmt.Errorf("%w; simplify the template, or set syntax to text", err)
 	}
@@ -64,13 +52,6 @@ func (k *skeleton) checkYAMLCharacters() error {
 	return nil
 }
 
-func (k *skeleton) aloneOnLine(i int) bool {
-	before, after := k.literals[i], k.literals[i+1]
-	left, right := lastLine(before), firstLine(after)
-	return (len(left) < len(before) || i == 0) && strings.Trim(left, " ") == "" &&
-		(len(right) < len(after) || i == len(k.holes)-1) && strings.Trim(right, blanks) == ""
-}
-
 func (k *skeleton) yamlSyntaxError(problem *yamlnode.Problem) error {
 	if err := k.firstProblem(); err != nil {
 		return err
@@ -97,8 +78,7 @@ type yamlWalker struct {
 // walk records the scalars at and below n, and reports whether there are any.
 func (w *yamlWalker) walk(n *yaml.Node, isKey bool) (holds bool, err error) {
 	if name := n.Anchor + " " + n.Tag; strings.Contains(name, w.mark) {
-		_, first := w.split(name)
-		return false, w.invalid(w.holes[first].offset, "a placeholder cannot be part of a tag or an anchor; put a space before it", "")
+		return false, w.invalid(w.split(name).holes[0].offset, "a placeholder cannot be part of a tag or an anchor; put a space before it", "")
 	}
 	switch n.Kind {
 	case yaml.AliasNode:
@@ -165,7 +145,7 @@ func (w *yamlWalker) mapping(n *yaml.Node) (holds bool, err error) {
 		if borrowsKeys {
 			return false, w.refuse(w.keyed[n], uncheckable)
 		}
-		w.keySets = append(w.keySets, newKeySet(fixed, variable))
+		w.addKeys(fixed, variable)
 	}
 	return holds, nil
 }

@@ -85,10 +85,9 @@ func TestYAMLSpelling(t *testing.T) {
 	vars := env{"A": "it's", "PEM": "one\ntwo", "END": "x\n", "N": "-80", "T": "True", "R": "b: [1]"}
 	for text, want := range map[string]string{
 		"# top\r\n\r\nz:   ${A}   # why\r\na: [ 1,2 ]\r\n": "# top\r\n\r\nz:   \"it's\"   # why\r\na: [ 1,2 ]\r\n",
-		"a: '${A}'\nb: \"\\x41${A}\"":                      "a: 'it''s'\nb: \"\\x41it's\"",
-		"a: |\n    ${PEM}\n\nb: 1\n":                       "a: |\n    one\n    two\n\nb: 1\n",
-		"a: |\r\n  ${PEM}\r\n":                             "a: |\r\n  one\r\n  two\r\n",
-		"a: >\n  x\n  ${A}\n":                              "a: >\n  x\n  it's\n",
+		"a: '${A}'\nb: \"\\x41${A}\"":                      "a: \"it's\"\nb: \"Ait's\"",
+		"a: |\n    ${PEM}\n\nb: |\n  x\n":                  "a: \"one\\ntwo\\n\"\n\nb: |\n  x\n",
+		"a: >\r\n  x\r\n  ${A}\r\n":                        "a: \"x it's\\n\"\r\n",
 		"a: |- # ${WHY}\n  ${END}\n\n# c\nb: 1\n":          "a: \"x\\n\" # ${WHY}\n\n# c\nb: 1\n",
 		"a: |-\n  ${END}\n  \t\nb: 1\n":                    "a: \"x\\n\\n\\t\"\nb: 1\n",
 		"a: &x # c\n  !!str\n  ${A}\n":                     "a: &x # c\n  !!str\n  \"it's\"\n",

@@ -1,72 +1,65 @@
 package template
 
 import (
-	"slices"
+	"errors"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// scalar records n if it holds placeholders that are not raw.
+// maxYAMLKeyBytes is how far a YAML parser looks for the colon after a key.
+const maxYAMLKeyBytes = 1024
+
+// scalar places the placeholders of n, and reports whether it has any that are not raw.
 func (w *yamlWalker) scalar(n *yaml.Node, isKey bool) (bool, error) {
 	if !strings.Contains(n.Value, w.mark) {
 		return false, nil
 	}
-	s, first, err := w.scalarFor(n.Value, isKey)
+	s, err := w.scalarFor(n.Value, isKey, n.Style&^yaml.TaggedStyle == 0)
 	if err != nil {
 		return false, err
 	}
-	if slices.ContainsFunc(s.holes, func(p *placeholder) bool { return p.kind == raw }) {
-		return false, w.rawScalar(s, first)
+	if s.hasRaw() {
+		return false, w.placeRaw(s)
 	}
 	nodeStart := w.cursor.Seek(n.Line, n.Column)
 	start, ok := skipProperties(w.body, nodeStart, n)
 	if !ok {
 		return false, w.refuse(s.holes[0], "follows a tag or an anchor that parsers read differently; remove it, or give it a name of letters and a space")
 	}
-	if err := w.checkTyped(s, n.Style&^yaml.TaggedStyle == 0); err != nil {
-		return false, err
-	}
 	if !tagTakesAny(n.Tag, s) {
 		return false, w.refuse(s.holes[0], "follows a tag that not every value fits; remove the tag, and use a filter to give a type")
 	}
 
-	at := span{start, w.scalarEnd(n, s, w.spans[first+len(s.holes)-1].end)}
-	switch oneLine := !strings.ContainsAny(w.body[at.start:at.end], "\r\n"); {
-	case s.holes[0].kind == typed:
-		s.style = verbatim
-	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
-		w.describeBlock(s, start, w.spans[first].start)
-	case n.Style&yaml.DoubleQuotedStyle != 0 && oneLine:
-		s.style = doubleQuoted
-	case n.Style&yaml.SingleQuotedStyle != 0 && oneLine:
-		s.style = singleQuoted
-	default:
-		s.style = flowing
+	at := w.extent(n, s, start)
+	if s.holes[0].kind == typed {
+		w.place(s.first, verbatim)
+		w.edits[s.first] = at
+	} else {
+		w.quote(s, at)
 	}
-	w.place(s, first, at)
 	rest := w.body[at.end:]
-	w.key = variableKey{s, start - nodeStart + len(rest) - len(strings.TrimLeft(rest, blanks))}
+	w.key = yamlKey(s, start-nodeStart+len(rest)-len(strings.TrimLeft(rest, blanks)))
 	return true, nil
 }
 
-// rawScalar records a scalar that the template's author takes charge of.
-func (w *yamlWalker) rawScalar(s *scalar, first int) error {
-	for i, p := range s.holes {
-		if p.kind != raw {
-			return w.refuse(p, "shares a scalar with an unescaped value, so it cannot be kept exact; escape both or neither")
+// yamlKey is s as a key. overhead is the length of the tag, anchor and blanks around it.
+func yamlKey(s scalar, overhead int) variableKey {
+	return variableKey{s, func(name []byte) error {
+		spelt := writer{size: overhead + len(`""`)}
+		if spelt.quotedContent(name); spelt.size > maxYAMLKeyBytes {
+			return errors.New("makes this key longer than the 1024 bytes that YAML allows; use it as a value instead")
 		}
-		w.placeVerbatim(first + i)
-	}
-	return nil
+		return nil
+	}}
 }
 
 // tagTakesAny reports whether a parser accepts s under tag whatever its values
 // are. An application's own tags are its own business.
-func tagTakesAny(tag string, s *scalar) bool {
+func tagTakesAny(tag string, s scalar) bool {
 	last := ""
-	if filters := s.holes[0].filters; len(filters) > 0 && len(s.holes) == 1 {
-		last = filters[len(filters)-1].name
+	if len(s.holes) == 1 {
+		last = s.holes[0].lastFilter()
 	}
 	switch tag {
 	case "!!int", "!!bool":
@@ -95,35 +88,43 @@ func skipProperties(text string, at int, n *yaml.Node) (start int, ok bool) {
 	return at, true
 }
 
-// scalarEnd returns the end of a scalar, given the end of its last stand-in.
-func (w *yamlWalker) scalarEnd(n *yaml.Node, s *scalar, at int) int {
+// extent returns all that has to go when a scalar is respelt, and what has to stay.
+func (w *yamlWalker) extent(n *yaml.Node, s scalar, start int) edit {
+	at := edit{span: span{start, w.spans[s.first+len(s.holes)-1].end}}
 	switch {
 	case n.Style&yaml.DoubleQuotedStyle != 0:
-		return closingQuote(w.body, at, '"', `\`)
+		at.end = closingQuote(w.body, at.end, '"', `\`)
+		return at
 	case n.Style&yaml.SingleQuotedStyle != 0:
-		return closingQuote(w.body, at, '\'', "''")
+		at.end = closingQuote(w.body, at.end, '\'', "''")
+		return at
 	}
 	// Without quotes, spelling and meaning differ only in white space.
-	for _, c := range s.meant[len(s.holes)] {
+	for _, c := range []byte(s.meant[len(s.holes)]) {
 		if !isWhitespace(c) {
-			at += strings.IndexByte(w.body[at:], c) + 1
+			at.end += strings.IndexByte(w.body[at.end:], c) + 1
+		}
+	}
+	if n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
+		at.after = w.restore(strings.TrimLeft(firstLine(w.body[start+1:]), "+-123456789")) // The header's comment.
+		if start > 0 && strings.Trim(lastLine(w.body[:start]), " ") == "" {
+			at.before = " " // Parsers take a header in its parent's column, but not a quote.
 		}
 	}
 	// Some parsers take a tab on the empty or comment lines that follow only as
-	// part of such a scalar, so it has to go if the scalar is respelt.
-	next := strings.TrimLeft(w.body[at:], whitespace)
-	space := w.body[at : len(w.body)-len(next)]
+	// part of such a scalar, so it has to go too.
+	next := strings.TrimLeft(w.body[at.end:], whitespace)
+	space := w.body[at.end : len(w.body)-len(next)]
 	if next != "" && next[0] != '#' {
 		space = strings.TrimRight(space, blanks)
 	}
-	tab := strings.LastIndexByte(space, '\t')
-	if tab < 0 || !strings.ContainsAny(space[:tab], "\r\n") {
-		return at
+	if tab := strings.LastIndexByte(space, '\t'); tab >= 0 && strings.ContainsAny(space[:tab], "\r\n") {
+		at.end += tab + 1
+		if next != "" && !strings.ContainsAny(space[tab:], "\r\n") {
+			at.after += "\n"
+		}
 	}
-	if next != "" && !strings.ContainsAny(space[tab:], "\r\n") {
-		s.after = "\n"
-	}
-	return at + tab + 1
+	return at
 }
 
 // closingQuote returns the offset after the next quote that is not in a
@@ -137,32 +138,3 @@ func closingQuote(text string, at int, quote byte, escape string) int {
 		}
 	}
 }
-
-// describeBlock completes a block scalar from its text before the first stand-in.
-func (w *yamlWalker) describeBlock(s *scalar, start, standIn int) {
-	lead := w.body[start:standIn]
-	header := firstLine(lead)
-	s.after = w.restore(strings.TrimLeft(header[1:], "+-123456789")) // The header's comment.
-	if start > 0 && strings.Trim(lastLine(w.body[:start]), " ") == "" {
-		s.before = " " // Parsers take a header in its parent's column, but not a quote.
-	}
-	if lead[0] == '>' {
-		s.style = foldedBlock
-		return
-	}
-	s.style, s.lineBreak = literalBlock, "\n"
-	if strings.HasPrefix(lead[len(header):], "\r\n") {
-		s.lineBreak = "\r\n"
-	}
-	// The indentation is the part of this line that the parser left out.
-	s.lineBreak += strings.TrimSuffix(lastLine(lead), lastLine(string(s.meant[0])))
-}
-
-func firstLine(text string) string {
-	if end := strings.IndexAny(text, "\r\n"); end >= 0 {
-		return text[:end]
-	}
-	return text
-}
-
-func lastLine(text string) string { return text[strings.LastIndexAny(text, "\r\n")+1:] }
