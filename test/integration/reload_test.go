@@ -193,6 +193,30 @@ func TestAPodOnTheNodesNetworkGetsNoRequest(t *testing.T) {
 	v.awaitLag(status.ReloadFailed, "hostNetwork")
 }
 
+func TestRequestsThatHangTakeNoTurnFromANeighbour(t *testing.T) {
+	n := newNode(t)
+	const hanging = 8
+	var annotation string
+	for i := range hanging {
+		annotation += fmt.Sprintf("- httpPost: {port: 8080, path: /%d}\n", i)
+	}
+	var open atomic.Int64
+	bad := n.running(fromDB(), withReload(annotation))
+	bad.run("app").listen("127.0.0.1:8080", func(_ http.ResponseWriter, r *http.Request) {
+		open.Add(1)
+		<-r.Context().Done()
+	})
+	c, app := n.pod("neighbour", fromDB(), withReload(hupToApp)).publish().application()
+	c.Report()
+	n.secret("db", password(v2))
+	n.eventually(func(c *assert.CollectT) { assert.EqualValues(c, hanging, open.Load()) })
+	n.awaitLoaded(app, v2)
+	n.secret("db", password(v3))
+	n.awaitLoaded(app, v2, v3)
+	assert.Zero(t, n.metric(t, "keymount_reloads_total", "failed"), "no request had to time out first")
+	bad.remove()
+}
+
 func TestAPodWhoseApplicationHangsIsDeletedAtOnce(t *testing.T) {
 	n := newNode(t)
 	v := n.running(fromDB(), postTo(8080))

@@ -3,28 +3,25 @@
 package reload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keymount/keymount/pkg/content/reload"
-	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/node/container"
+	"github.com/keymount/keymount/pkg/node/shared"
 )
 
 const (
 	// tick is the unit of a process's start time.
 	tick = 10 * time.Millisecond
-	// nameLength is how much of a process's name the kernel keeps.
-	nameLength = 15
 	// startUp is how long a container that is not ready is taken to be starting.
 	// Later, old files may be why it is not ready.
 	startUp = time.Minute
@@ -32,18 +29,19 @@ const (
 
 // Job is an action, and the change that calls for it.
 type Job struct {
-	reload.Action
+	// Rule has only the volumes that have changed.
+	reload.Rule
 	Pod *corev1.Pod
-	// Volumes have changed, and were all in place at InPlaceAt since boot.
-	Volumes   []string
+	// InPlaceAt is the time since boot at which they were all in place.
 	InPlaceAt time.Duration
 }
 
-// Courier delivers the jobs of one pod, one at a time for each action.
+// Courier delivers the jobs of one pod.
 type Courier interface {
-	// Send does what needs no waiting, and returns the rest, which the caller
-	// must run. Both results are nil if no running process is older than the change.
-	Send(Job) (answer func(context.Context) error, err error)
+	// Prepare looks up what the rules will need, so that a change does not wait for that.
+	Prepare(*corev1.Pod, []reload.Rule)
+	// Deliver returns neither told nor an error if no running process is older than the change.
+	Deliver(context.Context, Job) (told bool, err error)
 	Close()
 }
 
@@ -63,50 +61,52 @@ func uptime() time.Duration {
 
 // courier reaches the processes of real containers.
 type courier struct {
-	finder *container.Finder
-
-	mu sync.Mutex
-	// kept saves each action a search of the node's processes. It is nil after Close.
-	kept map[reload.Action]*container.Process
+	processes
+	// turns are its namespace's.
+	turns shared.Semaphore
 }
 
-// Couriers returns a maker of couriers for the node's containers.
-func Couriers(finder *container.Finder) func() Courier {
-	return func() Courier { return &courier{finder: finder, kept: map[reload.Action]*container.Process{}} }
+// Couriers returns a Config.NewCourier for the node's containers.
+func Couriers(finder *container.Finder) func(shared.Semaphore) Courier {
+	return func(turns shared.Semaphore) Courier { return &courier{processes{finder: finder}, turns} }
 }
 
-func (c *courier) Close() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, process := range c.kept {
-		process.Close()
-	}
-	c.kept = nil
-}
-
-func (c *courier) Send(job Job) (func(context.Context) error, error) {
-	var unsure error
-	for _, reader := range readers(job) {
-		switch process, err := c.find(job, reader); {
-		case err != nil:
-			unsure = err
-		case process == nil:
-		case job.Signal == "":
-			defer c.keep(job.Action, process)
-			return request(job, process, reader)
-		default:
-			defer c.keep(job.Action, process)
-			if err := signal(job, process, reader); err != nil {
-				return nil, err
+func (c *courier) Prepare(pod *corev1.Pod, rules []reload.Rule) {
+	wanted := map[processKey]bool{}
+	for _, rule := range rules {
+		for _, r := range readers(pod, rule) {
+			if r.status.State.Running != nil {
+				wanted[processKey{r.status.ContainerID, rule.Process}] = true
 			}
-			return func(context.Context) error { return nil }, nil
 		}
 	}
-	return nil, unsure
+	c.keepOnly(wanted)
+	for key := range wanted {
+		_, _ = c.get(key) // A delivery looks again, and reports the error.
+	}
 }
 
-// find returns the container's process that may hold old files, or nil if there
-// is none. The caller keeps it.
+func (c *courier) Deliver(ctx context.Context, job Job) (told bool, err error) {
+	for _, r := range readers(job.Pod, job.Rule) {
+		process, findErr := c.find(job, r)
+		if process == nil {
+			err = cmp.Or(err, findErr)
+			continue
+		}
+		if job.Signal == "" {
+			err = c.request(ctx, job, process, r)
+		} else {
+			err = c.turns.With(ctx, func() error { return signal(job, process, r) })
+		}
+		if errors.Is(err, container.ErrNotFound) {
+			err = missing(job, r)
+		}
+		return err == nil, err
+	}
+	return false, err
+}
+
+// find returns the container's process that may hold old files, or nil if there is none.
 func (c *courier) find(job Job, r reader) (*container.Process, error) {
 	if r.status.State.Running == nil {
 		if r.over || r.endedAfter(time.Now().Add(job.InPlaceAt-uptime())) {
@@ -115,14 +115,13 @@ func (c *courier) find(job Job, r reader) (*container.Process, error) {
 		// The status lags, so a process may have started and read the old files.
 		return nil, &EarlyError{error: fmt.Errorf("container %q is not running; its next start settles this", r.name)}
 	}
-	process, err := c.take(job.Action, r.status.ContainerID)
+	process, err := c.get(processKey{r.status.ContainerID, job.Process})
 	switch {
 	case errors.Is(err, container.ErrNotFound):
 		return nil, missing(job, r)
 	case err != nil:
 		return nil, err
 	case started(process) > job.InPlaceAt:
-		c.keep(job.Action, process)
 		return nil, nil
 	}
 	return process, nil
@@ -137,44 +136,6 @@ func missing(job Job, r reader) error {
 
 func started(process *container.Process) time.Duration { return time.Duration(process.Started) * tick }
 
-// take returns the kept process if it is still the one meant, and otherwise searches.
-func (c *courier) take(action reload.Action, containerID string) (*container.Process, error) {
-	c.mu.Lock()
-	process := c.kept[action]
-	delete(c.kept, action)
-	c.mu.Unlock()
-	if process != nil {
-		if strings.HasSuffix(containerID, process.ID) && process.Alive() && hasName(process, action.Process) {
-			return process, nil
-		}
-		process.Close()
-	}
-	if action.Process != "" {
-		return c.finder.Named(containerID, action.Process)
-	}
-	return c.finder.First(containerID)
-}
-
-// hasName is true of any process for the name "".
-func hasName(process *container.Process, name string) bool {
-	if name == "" {
-		return true
-	}
-	have, err := process.Status("Name")
-	return err == nil && have == name[:min(len(name), nameLength)]
-}
-
-func (c *courier) keep(action reload.Action, process *container.Process) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// Only edits to the annotation can bring this many actions.
-	if c.kept == nil || len(c.kept) >= spec.MaxReloadEntries {
-		process.Close()
-		return
-	}
-	c.kept[action] = process
-}
-
 // starting reports whether the container's probes say that it is still starting.
 func starting(r reader, process *container.Process) bool {
 	return r.status.Started != nil && !*r.status.Started || !r.status.Ready && uptime()-started(process) < startUp
@@ -188,36 +149,27 @@ func signal(job Job, process *container.Process, r reader) error {
 	}
 	number := unix.SignalNum("SIG" + job.Signal)
 	mask, err := process.Status("SigCgt")
-	if err == nil {
-		// A process dies of a signal that it does not catch, or, as the first of its namespace, ignores it.
-		if caught, _ := strconv.ParseUint(mask, 16, 64); caught&(1<<(number-1)) == 0 {
-			return &EarlyError{errors.New("the process does not handle that signal; if it only starts the application, name that with process"), r.status.Ready}
-		}
-		err = process.Signal(number)
+	if err != nil {
+		return err
 	}
-	if errors.Is(err, container.ErrNotFound) {
-		return missing(job, r)
+	// A process dies of a signal that it does not catch, or, as the first of its namespace, ignores it.
+	if caught, _ := strconv.ParseUint(mask, 16, 64); caught&(1<<(number-1)) == 0 {
+		return &EarlyError{errors.New("the process does not handle that signal; if it only starts the application, name that with process"), r.status.Ready}
 	}
-	return err
+	return process.Signal(number)
 }
 
-func request(job Job, process *container.Process, r reader) (func(context.Context) error, error) {
+// request gives up its turn before it waits for the application.
+func (c *courier) request(ctx context.Context, job Job, process *container.Process, r reader) error {
 	var l loopback
-	if err := process.InNetwork(func() error { return l.open(job.Port) }); err != nil {
-		l.close()
-		if errors.Is(err, container.ErrNotFound) {
-			err = missing(job, r)
-		}
-		return nil, err
+	defer l.close()
+	if err := c.turns.With(ctx, func() error { return process.InNetwork(func() error { return l.open(job.Port) }) }); err != nil {
+		return err
+	}
+	err := l.post(ctx, job.Port, job.Path)
+	if err == nil || !errors.Is(err, errNotListening) && !starting(r, process) {
+		return err
 	}
 	// Any container of the pod may be the one that listens.
-	ready := !slices.ContainsFunc(containersOf(job.Pod), func(other reader) bool { return !other.over && !other.status.Ready })
-	early := starting(r, process)
-	return func(ctx context.Context) error {
-		err := l.post(ctx, job.Port, job.Path)
-		if err != nil && (early || errors.Is(err, errNotListening)) {
-			return &EarlyError{err, ready}
-		}
-		return err
-	}, nil
+	return &EarlyError{err, !slices.ContainsFunc(containersOf(job.Pod), func(other reader) bool { return !other.over && !other.status.Ready })}
 }

@@ -82,7 +82,7 @@ func (d *delivery) run() {
 	for ctx := d.pod.ctx; ctx.Err() == nil; {
 		switch a, wait := d.next(); {
 		case a != nil:
-			told, err := d.try(a.Job)
+			told, err := d.pod.courier.Deliver(ctx, a.Job)
 			if ctx.Err() == nil {
 				d.finish(a, told, err)
 			}
@@ -112,7 +112,7 @@ func (d *delivery) next() (*attempt, time.Duration) {
 		delete(p.deliveries, d.rule.Action)
 		return nil, 0
 	}
-	a := &attempt{Job: Job{Action: d.rule.Action, Pod: p.object}, changes: map[*Volume]*change{}}
+	a := &attempt{Job: Job{Rule: reload.Rule{Action: d.rule.Action}, Pod: p.object}, changes: map[*Volume]*change{}}
 	for _, v := range changed {
 		if v.owed.inPlaceAt != 0 {
 			a.changes[v] = v.owed
@@ -133,21 +133,6 @@ func (d *delivery) next() (*attempt, time.Duration) {
 	}
 	d.heldSince = time.Time{}
 	return a, 0
-}
-
-// try gives up its namespace's turn before it waits for an answer.
-func (d *delivery) try(job Job) (told bool, err error) {
-	p := d.pod
-	if err := p.turns.Enter(p.ctx); err != nil {
-		return false, err
-	}
-	answer, err := p.courier.Send(job)
-	p.turns.Leave()
-	if answer == nil {
-		return false, err
-	}
-	err = answer(p.ctx)
-	return err == nil, err
 }
 
 func (d *delivery) finish(a *attempt, told bool, err error) {

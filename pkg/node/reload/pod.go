@@ -14,7 +14,6 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
-	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/status"
 )
@@ -29,7 +28,6 @@ const (
 type pod struct {
 	queue     *Queue
 	ref       source.PodRef
-	turns     *shared.Semaphore
 	dropTurns func()
 	courier   Courier
 	ctx       context.Context
@@ -45,6 +43,8 @@ type pod struct {
 	object *corev1.Pod
 	rules  []reload.Rule
 	fault  error
+	// preparing is set while the courier looks ahead.
+	preparing bool
 	// announcedFault is the last fault that got an Event.
 	announcedFault string
 	volumes        []*Volume
@@ -82,12 +82,31 @@ func (p *pod) reread() {
 // take takes in a new version of the pod. An edited annotation applies at once,
 // also to reloads that are still owed, but is itself no reason for one.
 func (p *pod) take(object *corev1.Pod) {
+	hadRules := len(p.rules) > 0
 	p.object = object
 	p.rules, p.fault = p.queue.rules(object)
 	for _, d := range p.deliveries {
 		d.retryNow()
 	}
+	if !p.preparing && (hadRules || len(p.rules) > 0) {
+		p.preparing = true
+		go p.prepare()
+	}
 	p.advance()
+}
+
+// prepare goes on until the courier has seen the latest version of the pod.
+func (p *pod) prepare() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for prepared := (*corev1.Pod)(nil); prepared != p.object && p.ctx.Err() == nil; {
+		rules := p.rules
+		prepared = p.object
+		p.mu.Unlock()
+		p.courier.Prepare(prepared, rules)
+		p.mu.Lock()
+	}
+	p.preparing = false
 }
 
 // advance forgets the changes that all have been told of, and has the rest looked at.

@@ -60,7 +60,6 @@ func (l *loopback) close() {
 // post makes one request, to the first address that listens. Its errors quote
 // nothing of the answer, which may repeat the files.
 func (l *loopback) post(ctx context.Context, port uint16, path string) error {
-	defer l.close()
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
 	defer context.AfterFunc(ctx, l.close)()

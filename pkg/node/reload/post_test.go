@@ -33,6 +33,7 @@ func postTo(ctx context.Context, t *testing.T, answer func(net.Conn, *http.Reque
 	var l loopback
 	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	require.NoError(t, l.open(port))
+	defer l.close()
 	return l.post(ctx, port, "/-/reload?all=1")
 }
 

@@ -23,7 +23,8 @@ import (
 )
 
 // turnsPerNamespace bounds the processor time and threads that one namespace's
-// attempts take at once. Nobody holds a turn while waiting for an application.
+// attempts take at once. Nobody holds a turn while waiting for an application,
+// or for a scan of the processes.
 const turnsPerNamespace = 2
 
 // Config is what a Queue works with.
@@ -32,7 +33,7 @@ type Config struct {
 	Driver string
 	// Follow calls notify whenever latest, which is nil for an unknown pod, has a new result.
 	Follow     func(ref source.PodRef, notify func()) (latest func() *corev1.Pod, stop func())
-	NewCourier func() Courier
+	NewCourier func(turns shared.Semaphore) Courier
 	// Event must not block. It reports whether there was room.
 	Event   func(about corev1.ObjectReference, eventType, reason, message string) bool
 	Metrics *metrics.Metrics
@@ -67,8 +68,8 @@ func (q *Queue) rules(pod *corev1.Pod) (rules []reload.Rule, err error) {
 }
 
 func (q *Queue) newPod(ref source.PodRef) *pod {
-	p := &pod{queue: q, ref: ref, courier: q.NewCourier()}
-	p.turns, p.dropTurns = q.turns.Get(ref.Namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, turnsPerNamespace)) })
+	turns, dropTurns := q.turns.Get(ref.Namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, turnsPerNamespace)) })
+	p := &pod{queue: q, ref: ref, courier: q.NewCourier(*turns), dropTurns: dropTurns}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }

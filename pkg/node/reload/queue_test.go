@@ -17,9 +17,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/shared"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/status"
 )
@@ -59,7 +61,7 @@ func onNode(t *testing.T, test func(*node)) {
 		n := &node{T: t, apps: map[string]*app{}}
 		n.queue = NewQueue(Config{
 			Driver: spec.DriverName, Metrics: metrics.New(), Follow: n.follow, Event: n.event,
-			NewCourier: func() Courier { return n },
+			NewCourier: func(shared.Semaphore) Courier { return n },
 		})
 		test(n)
 		for _, p := range n.apps {
@@ -90,14 +92,17 @@ func (n *node) event(about corev1.ObjectReference, _, reason, _ string) bool {
 	return true
 }
 
-func (n *node) Send(job Job) (func(context.Context) error, error) {
+func (n *node) Deliver(ctx context.Context, job Job) (told bool, err error) {
 	n.mu.Lock()
-	defer n.mu.Unlock()
 	p := n.apps[job.Pod.Name]
 	p.jobs = append(p.jobs, job)
 	answer := p.answer
-	return func(ctx context.Context) error { return answer(ctx, job) }, nil
+	n.mu.Unlock()
+	err = answer(ctx, job)
+	return err == nil, err
 }
+
+func (n *node) Prepare(*corev1.Pod, []reload.Rule) {}
 
 func (n *node) Close() {}
 

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
 )
 
@@ -93,13 +94,13 @@ func containersOf(pod *corev1.Pod) []reader {
 	return all
 }
 
-// readers returns the containers that a job is for: the one that it names, or
-// else those that mount a changed volume.
-func readers(job Job) []reader {
-	return slices.DeleteFunc(containersOf(job.Pod), func(r reader) bool {
-		if job.Container != "" {
-			return r.name != job.Container
+// readers returns the containers that a rule is for: the one that it names, or
+// else those that mount a volume that counts.
+func readers(pod *corev1.Pod, rule reload.Rule) []reader {
+	return slices.DeleteFunc(containersOf(pod), func(r reader) bool {
+		if rule.Container != "" {
+			return r.name != rule.Container
 		}
-		return !slices.ContainsFunc(r.mounts, func(mount corev1.VolumeMount) bool { return slices.Contains(job.Volumes, mount.Name) })
+		return !slices.ContainsFunc(r.mounts, func(mount corev1.VolumeMount) bool { return rule.Counts(mount.Name) })
 	})
 }

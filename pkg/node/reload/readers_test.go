@@ -45,8 +45,8 @@ func TestAContainerThatIsNotRunningIsOwedAReloadOnlyInDoubt(t *testing.T) {
 		} else {
 			pod.Spec.Containers, pod.Status.ContainerStatuses = containers, statuses
 		}
-		answer, err := Couriers(nil)().Send(Job{Action: reload.Action{Port: 80}, Pod: keep(pod), Volumes: []string{"a"}, InPlaceAt: uptime()})
-		assert.Nil(t, answer, name)
+		told, err := Couriers(nil)(nil).Deliver(t.Context(), Job{Rule: reload.Rule{Volumes: []string{"a"}}, Pod: keep(pod), InPlaceAt: uptime()})
+		assert.False(t, told, name)
 		assert.Equal(t, c.owed, err != nil, name)
 	}
 }
