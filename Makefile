@@ -29,7 +29,7 @@ help: ## List the targets
 build: ## Build the driver and the command line into bin/
 	$(GO_BUILD) -o bin/ ./cmd/...
 
-demo: ## Publish and rotate a volume with the real driver, without a cluster
+demo: ## Take a rotation to a running application with the real driver, without a cluster
 	@go run ./test/demo
 
 test: ## Run the tests that need only Go on Linux (RACE=1 for the race detector)
@@ -71,11 +71,11 @@ check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that
 	$(call PLAIN,1.35.0) | diff -u deploy/plain/keymount.yaml -
 	$(call PLAIN,1.36.0) | diff -u deploy/plain/1.36/keymount.yaml -
 
-# $(call unpack,PACKAGE,PATH) takes one program out of a Debian package, because installing that would start a server.
+# $(call unpack,PACKAGE,PATH) takes one file or directory out of a Debian package, because installing that would start a server.
 define unpack
 	mkdir -p bin
 	cd bin && apt-get download -qq -o APT::Sandbox::User="$$(id -un)" $(1)
-	dpkg-deb --fsys-tarfile bin/$(1)_*.deb | tar -x --transform 's,.*,$@,' .$(2)
+	dpkg-deb --fsys-tarfile bin/$(1)_*.deb | tar -x --transform 's,^.$(2),$@,S' .$(2)
 	rm bin/$(1)_*.deb
 endef
 
@@ -88,12 +88,15 @@ bin/nginx:
 bin/alertmanager:
 	$(call unpack,prometheus-alertmanager,/usr/bin/prometheus-alertmanager)
 
+bin/alertmanager-root/usr/share/prometheus:
+	$(call unpack,prometheus-alertmanager,/usr/share/prometheus)
+
 # Debian's programs, under the names of the images that the examples use.
 bin/nginx.tar: bin/nginx
 	deploy/scripts/image busybox nginx:1 $@ $<
 
-bin/alertmanager.tar: bin/alertmanager
-	deploy/scripts/image busybox prom/alertmanager:v0.25.0 $@ $<
+bin/alertmanager.tar: bin/alertmanager bin/alertmanager-root/usr/share/prometheus
+	deploy/scripts/image busybox prom/alertmanager:v0.25.0 $@ $< bin/alertmanager-root
 
 bin/listener.tar: $(wildcard test/listener/*.go test/listener/*/*.go)
 	CGO_ENABLED=0 go build -trimpath -o bin/listener ./test/listener

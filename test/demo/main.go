@@ -1,5 +1,5 @@
-// Command demo publishes and rotates a volume with the real driver and a real
-// tmpfs, without a cluster. Run it from the root of the repository.
+// Command demo takes a rotation to a running application with the real driver
+// and a real tmpfs, without a cluster. Run it from the root of the repository.
 package main
 
 import (
@@ -16,11 +16,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keymount/keymount/pkg/cli/manifest"
+	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/test/fakeapi"
 	"github.com/keymount/keymount/test/harness"
 )
 
-const example = "deploy/examples/selected-key.yaml"
+const (
+	example    = "deploy/examples/selected-key.yaml"
+	file       = "/creds/testing/secret"
+	annotation = "- {container: app, signal: HUP}"
+	nodeUser   = "system:node:" + harness.NodeName
+	// Changes that came closer together would share a reload.
+	betweenRotations = 300 * time.Millisecond
+)
 
 func main() {
 	os.Exit(harness.Isolate(func() int {
@@ -37,6 +45,9 @@ type demo struct {
 	out    io.Writer
 	secret *corev1.Secret
 	volume *harness.Volume
+
+	container *harness.Container
+	app       *harness.Application
 }
 
 func run(out io.Writer) (err error) {
@@ -45,11 +56,15 @@ func run(out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
-	node.Flags = []string{"-v=0"}
 	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
 	defer cancel()
 
 	d := &demo{Node: node, out: out}
+	defer func() {
+		if d.container != nil {
+			d.container.Stop()
+		}
+	}()
 	for _, step := range []func(context.Context) error{d.setUp, d.publish, d.rotate, d.unpublish} {
 		if err := step(ctx); err != nil {
 			return err
@@ -75,43 +90,56 @@ func (d *demo) setUp(context.Context) error {
 	pod := workload.Pod(0)
 	d.secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name}, Data: data}
 	d.API.Apply(d.secret)
-	d.API.Grant(fakeapi.Read(fakeapi.ServiceAccount(pod.Namespace, pod.Spec.ServiceAccountName), fakeapi.Secrets, object.Namespace, object.Name)...)
+	pod.Annotations = map[string]string{spec.ReloadAnnotation: annotation}
 	d.volume = d.Schedule(pod, pod.Spec.Volumes[0].Name)
 
-	d.say("The real driver on its socket, with stand-ins for kubelet and the API server.")
-	d.say("%s has a Secret with a username and a password,\nand a pod that selects the username.", example)
+	// Kubernetes lets a node read the Secrets that its pods name.
+	d.API.Grant(fakeapi.Read(nodeUser, fakeapi.Secrets, object.Namespace, object.Name)...)
+	kubeconfig := filepath.Join(d.Dir, "node.kubeconfig")
+	d.Flags = []string{"-v=0", "--node-kubeconfig=" + kubeconfig}
+	if err := d.WriteKubeconfig(kubeconfig, "node", nodeUser); err != nil {
+		return err
+	}
+
+	d.say("The real driver on its socket, with stand-ins for kubelet, the runtime and the API server.")
+	d.say("%s has a Secret with a username and a password,\nand a pod that selects the username. The pod has no Role, and gets one annotation:\n", example)
+	d.say("   %s: %q", spec.ReloadAnnotation, annotation)
 	return d.Start()
 }
 
-func (d *demo) publish(ctx context.Context) error {
+func (d *demo) publish(ctx context.Context) (err error) {
 	began := time.Now()
 	if err := d.Kubelet.Publish(ctx, d.volume); err != nil {
 		return err
 	}
 	d.say("\n1. The pod starts. Its tmpfs is ready in %s, and holds no password:\n", since(began))
+	if d.container, err = d.CreateContainer(d.volume, "app"); err != nil {
+		return err
+	}
+	if d.app, err = d.container.StartApplication(file); err != nil {
+		return err
+	}
+	d.container.Report()
 	return d.showTree()
 }
 
 func (d *demo) rotate(ctx context.Context) error {
-	link := filepath.Join(d.Kubelet.Target(d.volume), "..data")
-	old, err := os.Readlink(link)
-	if err != nil {
-		return err
+	d.say("\n2. Its application is a process that reads %s only when it gets SIGHUP.\n   The Secret changes three times:\n", file)
+	for i := range 3 {
+		time.Sleep(betweenRotations)
+		d.secret.Data["username"] = fmt.Append(nil, "rotated-", i+1)
+		began := time.Now()
+		d.API.Apply(d.secret)
+		if err := until(ctx, func() bool { return len(d.app.Loaded()) > i }); err != nil {
+			return fmt.Errorf("waiting for the application: %w", err)
+		}
+		d.say("   %s later, the application has loaded %q", since(began), d.app.Loaded()[i])
 	}
-	d.secret.Data["username"] = []byte("rotated")
-	began := time.Now()
-	d.API.Apply(d.secret)
-	if err := until(ctx, func() bool { current, _ := os.Readlink(link); return current != old }); err != nil {
-		return fmt.Errorf("waiting for the update: %w", err)
-	}
-	d.say("\n2. The Secret changes. %s later, one rename of ..data has swapped everything:\n", since(began))
-	if err := until(ctx, func() bool { _, err := os.Stat(filepath.Join(filepath.Dir(link), old)); return err != nil }); err != nil {
-		return fmt.Errorf("waiting for the old files to go: %w", err)
-	}
-	return d.showTree()
+	return nil
 }
 
 func (d *demo) unpublish(ctx context.Context) error {
+	d.container.Stop()
 	began := time.Now()
 	if err := d.Kubelet.Unpublish(ctx, d.volume); err != nil {
 		return err

@@ -11,10 +11,10 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-func TestDemoShowsTheSelectedKeyBeforeAndAfterARotation(t *testing.T) {
+func TestDemoTakesRotationsOfTheSelectedKeyToTheApplication(t *testing.T) {
 	t.Chdir("../..")
 	var out strings.Builder
 	require.NoError(t, run(&out))
-	require.Regexp(t, `(?s)testing/secret = "admin".*testing/secret = "rotated".*are gone`, out.String())
+	require.Regexp(t, `(?s)testing/secret = "admin".*loaded "rotated-1".*loaded "rotated-3".*are gone`, out.String())
 	require.NotContains(t, out.String(), "not-for-this-pod")
 }
