@@ -62,6 +62,7 @@ func scenarios() []scenario {
 		scenario{"real", "admission", "what the label adds to creating a pod", (*bench).admission},
 		scenario{"real", "ready", "time to Ready, beside kubelet's own volume", (*bench).ready},
 		scenario{"real", "pods", "update delay and API requests, beside kubelet's own volume; status and wait", (*bench).running},
+		scenario{"real", "reload", "a change until 1 and a node's applications are signalled, beside two kinds of sidecar", (*bench).reloads},
 	)
 }
 
