@@ -31,6 +31,8 @@ func TestDriverCannotReadSecretsOrChangePods(t *testing.T) {
 
 func TestChartOptionsAreValidForTheAPIServer(t *testing.T) {
 	t.Parallel()
+	_, err := renderChart(t, "--kube-version", "1.29.0", "--set", "startupTaint=a/b")
+	require.ErrorContains(t, err, "needs Kubernetes 1.30")
 	manifests, err := renderChart(t, "--kube-version", "1.35.0", "--set", "kubeletDir=/var/snap/microk8s/common/var/lib/kubelet/,memoryBudget=2Gi,maxUnavailable=3",
 		"--set", "namespace.create=true,openshift.enabled=true,dashboard.enabled=true,podLabels.team=storage,imagePullSecrets[0].name=pull",
 		"--set", "trustedNamespaces={default,trusted},image.digest=sha256:"+strings.Repeat("0", 64),
@@ -53,8 +55,9 @@ func TestChartRefusesBadValues(t *testing.T) {
 	for _, setting := range []string{
 		"trustedNamespace={a}", "trustedNamespaces=a", "trustedNamespaces={*}", "memoryBudget=512", "memoryBudget=1G",
 		"kubeletDir=kubelet", `selinuxContext=a"b`, "maxUnavailable=0", "serviceAccountTokenInSecrets=true",
+		"startupTaint=a/b:NoSchedule", "startupTaint=a'b", "apiServer.host=https://api", "apiServer.host=api:6443", "ports.http=0", "extraArgs={verbose}",
 	} {
-		name, _, _ := strings.Cut(setting, "=")
+		name := setting[:strings.IndexAny(setting, ".=")]
 		_, err := renderChart(t, "--kube-version", "1.34.0", "--set", setting)
 		require.Error(t, err, setting)
 		_, complaint, _ := strings.Cut(err.Error(), "Error: ")

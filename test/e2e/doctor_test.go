@@ -46,7 +46,7 @@ func (s *scene) waitDiagnosis(problem string) (fix string) {
 
 func TestDoctorFindsAWorkingInstall(t *testing.T) {
 	s := alone(t)
-	s.kubectl("label", "namespace", s.namespace, "keymount.dev/live=true")
+	s.makeLive()
 	// A user who can change nothing, and read no Secret, is enough.
 	s.kubectl("create", "clusterrole", s.namespace, "--verb", "get,list", "--resource",
 		"nodes,namespaces,csinodes,csidrivers,daemonsets,pods,events,*.admissionregistration.k8s.io")

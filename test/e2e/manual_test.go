@@ -79,8 +79,8 @@ func TestReadme(t *testing.T) {
 
 func TestOperatorsManual(t *testing.T) {
 	r := newReader(t)
-	operations, migration := r.examples("docs/operations.md", "sh", 4), r.examples("docs/migration.md", "sh", 5)
-	install, rotate, upgrade, uninstall := operations[0], operations[1], operations[2], operations[3]
+	operations, migration := r.examples("docs/operations.md", "sh", 7), r.examples("docs/migration.md", "sh", 5)
+	install, rotate, upgrade, uninstall := operations[0], operations[1], operations[2], operations[5]+operations[6]
 	const settle = "kubectl rollout status deployment/web && until [ $(kubectl get pods -o name | wc -l) = 1 ]; do sleep 0.2; done"
 	const password = "kubectl exec deployment/web -- cat /app/creds/db/password"
 

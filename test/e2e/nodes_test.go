@@ -24,34 +24,24 @@ import (
 const startupTaint = "keymount.dev/starting"
 
 // deployLabelled labels the namespace, and creates the Deployment "web", which
-// mounts the Secret "db" as the ordinary volume "creds". It does not wait.
+// mounts the Secret "db" as the ordinary volume "creds". It does not wait for the pod.
 func (s *scene) deployLabelled() {
 	s.Helper()
-	s.kubectl("label", "namespace", s.namespace, "keymount.dev/live=true")
+	s.makeLive()
 	s.follows("first")
-	const pod = `
-    metadata: {labels: {app: web}}
-    spec:
-      serviceAccountName: ` + account + `
-      terminationGracePeriodSeconds: 1
-      containers: [{name: app, image: "` + probeImage + `", volumeMounts: [{name: creds, mountPath: /creds}]}]
-      volumes: [{name: creds, secret: {secretName: db}}]`
-	// The API server learns of a new policy, and of the label, by its own watches.
-	s.until(func() error {
-		out, err := cluster.Run(s.Context(), "    apiVersion: v1\n    kind: Pod"+strings.Replace(pod, "labels: {app: web}", "name: trial", 1),
-			"kubectl", "create", "--namespace", s.namespace, "--dry-run=server", "--output", "yaml", "--filename", "-")
-		if err == nil && !strings.Contains(out, cluster.DriverName) {
-			return fmt.Errorf("a pod in %s is not converted", s.namespace)
-		}
-		return err
-	})
 	require.NoError(s, admin.Apply(s.Context(), s.namespace, `
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
   selector: {matchLabels: {app: web}}
-  template:`+pod))
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      serviceAccountName: `+account+`
+      terminationGracePeriodSeconds: 1
+      containers: [{name: app, image: "`+probeImage+`", volumeMounts: [{name: creds, mountPath: /creds}]}]
+      volumes: [{name: creds, secret: {secretName: db}}]`))
 }
 
 func (s *scene) waitUnschedulable() {
@@ -75,6 +65,7 @@ func (s *scene) waitTaints(want string) {
 }
 
 func TestStartupTaintHoldsPodsUntilTheDriverIsRegistered(t *testing.T) {
+	needPolicy(t)
 	s := alone(t)
 	// Kubelet never looks in this directory, so a driver there runs and is not registered.
 	const wrong = "/run/not-kubelets"
