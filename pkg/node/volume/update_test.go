@@ -26,6 +26,7 @@ import (
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
+	"github.com/keymount/keymount/pkg/node/reload"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 	"github.com/keymount/keymount/pkg/status"
@@ -67,6 +68,7 @@ func onNode(t *testing.T, test func(*node)) {
 			Pods:    source.NewPods(client, memory, "node-1", spec.DriverName),
 			Events:  kube.NewEvents(t.Context(), client, spec.DriverName, "node-1"),
 		}), api, dir}
+		n.Reloads = reload.NewQueue(reload.Config{Follow: reload.Follower(n.Pods), NewCourier: reload.Couriers(nil)})
 		go n.Pods.Run(t.Context())
 		t.Cleanup(func() {
 			api.Close()
