@@ -135,13 +135,14 @@ func startVolumes(ctx context.Context, o *options, client *kube.Client, instrume
 	pods := source.NewPods(client, memory, o.node, o.driverName)
 	events := kube.NewEvents(ctx, client, o.driverName, o.node)
 	volumes := volume.NewManager(volume.Config{
-		Node:    o.node,
-		Access:  access.Rules{NodeAccess: client.HasNodeAccess(), Trusted: o.trustedNamespaces},
-		Mounter: mounter,
-		Records: records,
-		Objects: source.NewCache(client, memory, instruments.Watches),
-		Pods:    pods,
-		Events:  events,
+		Node:       o.node,
+		Access:     access.Rules{NodeAccess: client.HasNodeAccess(), Trusted: o.trustedNamespaces},
+		Mounter:    mounter,
+		Records:    records,
+		Objects:    source.NewCache(client, memory, instruments.Watches),
+		Pods:       pods,
+		Containers: containers,
+		Events:     events,
 		Reloads: reload.NewQueue(reload.Config{
 			Driver: o.driverName, Follow: reload.Follower(pods), NewCourier: reload.Couriers(containers),
 			Event: events.Record, Metrics: instruments,

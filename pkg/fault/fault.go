@@ -34,6 +34,8 @@ const (
 	UnknownVolume Reason = "UnknownVolume"
 	// Conflict is a target path that already holds a different volume.
 	Conflict Reason = "Conflict"
+	// SubPath is a subPath file that could not be replaced in a running container.
+	SubPath Reason = "SubPath"
 	// Internal is everything else, mostly failed system calls.
 	Internal Reason = "Internal"
 )

@@ -42,25 +42,6 @@ func TestFileInEtcFollowsAfterRestarts(t *testing.T) {
 	follows("after the driver's")
 }
 
-func TestFileHeldOpenDelaysNoOtherVolume(t *testing.T) {
-	s := parallel(t)
-	s.secret("conf", series(0))
-	s.grant("conf")
-	conf := volume("conf", data{"secretName": "conf"})
-	s.create("other", conf)
-	holder, other := s.start("holder", conf, mount("conf", "a", "/etc/app.conf")), s.ready("other")
-
-	// Each write of the held file waits 2 s, so a volume that queued behind it
-	// would see none of its own versions sooner than that file did.
-	const updates = 30
-	var held observe.Reading
-	during[any](holder, []string{"hold", "/etc/app.conf"}, func() {
-		held = during[observe.Reading](holder, []string{"loop", "/etc/app.conf"}, func() { other.rotate("conf", "conf", updates) })
-		holder.waitFile("/etc/app.conf", observe.Value(updates))
-	})
-	assert.Less(t, held.Versions, updates/2)
-}
-
 func TestSubPathsFollowInEitherLayout(t *testing.T) {
 	t.Parallel()
 	for _, layout := range []string{"atomic", "plain"} {

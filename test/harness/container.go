@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -73,6 +74,16 @@ func rebind(source, target string) error {
 	}
 	_ = unix.Unmount(target, 0) // There is a mount only after an earlier start.
 	return errors.Join(makeEntry(target, info.IsDir()), unix.Mount(source, target, "", unix.MS_BIND, ""))
+}
+
+// Unbind removes the binds of CreateContainer, as kubelet does before it unpublishes.
+func (c *Container) Unbind() (err error) {
+	for _, source := range c.sources {
+		if strings.HasPrefix(source, c.podPath("volume-subpaths")) {
+			err = errors.Join(err, unix.Unmount(source, unix.MNT_DETACH))
+		}
+	}
+	return err
 }
 
 // makeEntry makes a directory or an empty file, unless the path exists.
@@ -155,27 +166,31 @@ func (c *Container) Path(path string) string { return c.proc("root" + path) }
 
 // Do calls work on a thread in the container's mount and network namespaces.
 func (c *Container) Do(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // For good, so that the thread ends with this call.
-		if unix.Gettid() == unix.Getpid() {
-			defer runtime.UnlockOSThread()
-			done <- c.Do(work)
-			return
-		}
-		done <- func() error {
-			process, err := unix.PidfdOpen(c.Cmd.Process.Pid, 0)
-			if err != nil {
-				return err
-			}
-			defer unix.Close(process)
-			if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(process, unix.CLONE_NEWNS|unix.CLONE_NEWNET)); err != nil {
-				return err
-			}
-			return work()
-		}()
-	}()
-	return <-done
+	runtime.LockOSThread()
+	// The thread must not end, because drivers that it started would die with it.
+	defer runtime.UnlockOSThread()
+	if unix.Gettid() == unix.Getpid() {
+		done := make(chan error)
+		go func() { done <- c.Do(work) }()
+		return <-done
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	if err = join(c.Cmd.Process.Pid); err == nil {
+		err = work()
+	}
+	return errors.Join(err, join(os.Getpid()), os.Chdir(dir))
+}
+
+func join(pid int) error {
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(process)
+	return errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(process, unix.CLONE_NEWNS|unix.CLONE_NEWNET))
 }
 
 // Report puts the container in its pod's status, as running.

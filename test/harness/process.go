@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -44,16 +43,7 @@ func startProcess(cmd *exec.Cmd, log io.Writer) (*Process, error) {
 	cmd.Stdout, cmd.Stderr = input, input
 	serving, exited := make(chan struct{}, 1), make(chan struct{})
 	p := &Process{Started: time.Now(), Exited: exited, cmd: cmd}
-	started := make(chan error)
-	go func() {
-		// Pdeathsig comes when the starting thread ends, so Container.Do must not get this one.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		started <- cmd.Start()
-		<-exited
-	}()
-	if err := errors.Join(<-started, input.Close()); err != nil {
-		close(exited)
+	if err := errors.Join(cmd.Start(), input.Close()); err != nil {
 		return nil, errors.Join(err, output.Close())
 	}
 	// The end of the output stands for the exit. A standing wait(2) would take

@@ -121,7 +121,7 @@ func TestKillAtEveryStepOfAPublishThenUnpublish(t *testing.T) {
 func TestKillAtEveryStepOfAnUpdate(t *testing.T) {
 	atEveryStep(t, []string{"create", "write", "rename", "unlink"}, func(c crashCase, step int) string {
 		v := c.volume().publish()
-		pins := func() []uint64 { return []uint64{v.stat("a").Ino, v.stat("dir").Ino, v.stat("nested").Ino} }
+		pins := func() []uint64 { return []uint64{v.stat("dir").Ino, v.stat("nested").Ino} }
 		var inodes []uint64
 		if c.pinned {
 			inodes = pins()
@@ -160,10 +160,6 @@ func (c crashCase) awaitUpdateOrExit(v *volume, version string) {
 // requireWhole checks what a reader sees while the driver is dead.
 func (c crashCase) requireWhole(v *volume, victim string) {
 	before, after := twice(oldData()), twice(newData())
-	if c.pinned && victim == "truncate" {
-		// A file that is rewritten in place cannot change its bytes and its length in one call.
-		after["a"] += before["a"][len(after["a"]):]
-	}
 	for _, name := range []string{"a", "dir/a"} {
 		data, err := os.ReadFile(v.path(name))
 		require.NoError(c.t, err)

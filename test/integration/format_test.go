@@ -86,7 +86,8 @@ func TestFormatVersionOneIsAdoptedUnchanged(t *testing.T) {
 			require.NoError(t, os.WriteFile(
 				filepath.Join(n.StateDir(), fmt.Sprintf("%x", sha256.Sum256([]byte(v.dir)))),
 				fmt.Appendf(nil, `{"version":1,"crc32":%d,"volume":%s}`, crc32.ChecksumIEEE([]byte(body)), body), 0o600))
-			before, pin := describe(t, v.dir), v.stat("pinned").Ino
+			running := v.run("app")
+			before, nested := describe(t, v.dir), v.stat("nested").Ino
 			changes := watchChanges(t, v.dir, v.path("password"), v.path("pinned"))
 
 			n.start()
@@ -99,8 +100,11 @@ func TestFormatVersionOneIsAdoptedUnchanged(t *testing.T) {
 			require.Zero(t, mount.Flags&unix.ST_NOEXEC)
 
 			n.secret("db-0", files{"password": v1, "pinned": v2})
+			running.rests("/etc/pinned", v2)
 			v.reaches(files{"password": v1, "pinned": v2, "sent/key": "three"})
-			require.Equal(t, pin, v.stat("pinned").Ino)
+			require.Equal(t, nested, v.stat("nested").Ino)
+			running.Stop()
+			require.NoError(t, running.Unbind())
 			v.unpublish()
 			n.requireEmpty()
 		})

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,41 +25,19 @@ func TestFileAndDirectorySubPathsFollowUpdatesAndRestarts(t *testing.T) {
 			v := n.running(attributes{"layout": layout, "sources": `
 - secret: {name: db, items: [{key: password, path: conf/file, optional: true}]}
 - secret: {name: db, directory: dir}`}, withSubPath("conf/file"), withSubPath("dir"))
-			container := t.TempDir()
-			require.NoError(t, os.WriteFile(filepath.Join(container, "file"), nil, 0o600))
-			require.NoError(t, os.Mkdir(filepath.Join(container, "dir"), 0o700))
-			bind(t, v.path("conf/file"), filepath.Join(container, "file"))
-			bind(t, v.path("dir"), filepath.Join(container, "dir"))
+			c := v.run("app")
 			follows := func(data, want files) {
 				n.secret("db", data)
-				n.eventually(func(c *assert.CollectT) { assert.Equal(c, want, read(c, container)) })
+				n.eventually(func(t *assert.CollectT) { assert.Equal(t, want, read(t, c.Path("/etc/"))) })
 			}
 
-			follows(files{"password": v2 + "longer", "new": v2}, files{"file": v2 + "longer", "dir/password": v2 + "longer", "dir/new": v2})
-			follows(password(v3), files{"file": v3, "dir/password": v3})
+			follows(files{"password": v2 + "longer", "new": v2}, files{"conf/file": v2 + "longer", "dir/password": v2 + "longer", "dir/new": v2})
+			follows(password(v3), files{"conf/file": v3, "dir/password": v3})
 			n.crashAndRestart()
-			follows(files{}, files{"file": ""})
-			follows(password(v1), files{"file": v1, "dir/password": v1})
+			follows(files{}, files{"conf/file": ""})
+			follows(password(v1), files{"conf/file": v1, "dir/password": v1})
 		})
 	}
-}
-
-func TestSubPathFileHeldOpenIsRewrittenAnywayAndDelaysNoOtherVolume(t *testing.T) {
-	n := newNode(t)
-	held, other := n.running(fromDB(), withSubPath("password")), n.pod("other", fromDB(), withSubPath("password")).publish()
-	file, err := os.Open(held.path("password"))
-	require.NoError(t, err)
-	defer file.Close()
-
-	began := time.Now()
-	version := n.secret("db", password(v2))
-	other.catchesUp(password(v2), "the update, beside a held file", began)
-	held.awaitVersion(version)
-	require.GreaterOrEqual(t, time.Since(began), 2*time.Second, "the reader got no time to close the file")
-	data := make([]byte, 100)
-	size, err := file.Read(data)
-	require.NoError(t, err)
-	require.Equal(t, v2, string(data[:size]))
 }
 
 func TestNestedMountSurvivesUpdates(t *testing.T) {

@@ -132,5 +132,6 @@ func (tr *tracer) mutation(call syscallInfo) string {
 		unix.SYS_RENAMEAT: "rename", unix.SYS_RENAMEAT2: "rename", unix.SYS_FTRUNCATE: "truncate", unix.SYS_FALLOCATE: "allocate",
 		unix.SYS_FCHMOD: "chmod", unix.SYS_FCHMODAT: "chmod", unix.SYS_FCHOWN: "chown", unix.SYS_FCHOWNAT: "chown",
 		unix.SYS_MOUNT: "mount", unix.SYS_MOVE_MOUNT: "mount", unix.SYS_UMOUNT2: "unmount",
+		unix.SYS_SETNS: "enter", unix.SYS_MOUNT_SETATTR: "setattr", unix.SYS_UTIMENSAT: "touch",
 	}[call.number]
 }

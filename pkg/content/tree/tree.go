@@ -2,6 +2,11 @@
 // rendering and the input of writing, and does no I/O.
 package tree
 
+import (
+	"slices"
+	"strings"
+)
+
 // Setgid is the set-group-ID bit of Perm.Mode.
 const Setgid = 0o2000
 
@@ -19,8 +24,8 @@ type File struct {
 	Perm Perm
 }
 
-// Pin is a path whose inode must never change, because the container runtime
-// binds it (a subPath) or mounts something on it (a nested volume).
+// Pin is a path that the container runtime binds (a subPath) or mounts something
+// on (a nested volume). It stays in one place through all updates.
 //
 // A pin exists even when no file is at or below it. It is then an empty file or
 // directory: whichever it already is on disk, or else what Dir says.
@@ -37,4 +42,9 @@ type Tree struct {
 	Pins []Pin
 	// DirPerm applies to every directory, the root included.
 	DirPerm Perm
+}
+
+// Find returns the index of the file at a path, or else where it would be.
+func (t *Tree) Find(path string) (int, bool) {
+	return slices.BinarySearchFunc(t.Files, path, func(f File, path string) int { return strings.Compare(f.Path, path) })
 }

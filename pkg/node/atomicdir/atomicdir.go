@@ -11,11 +11,14 @@
 //	name   -> ..data/name
 //	..live/                            pinned paths, linked from every generation
 //
-// The plain layout is the tree itself. Every call goes through a directory
-// descriptor and no link is ever followed, so nothing outside can be reached.
+// The plain layout is the tree itself. In neither is a file ever written again
+// once it has its name: it is replaced by a rename. Every call goes through a
+// directory descriptor and no link is ever followed, so nothing outside can be
+// reached.
 package atomicdir
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -54,13 +57,14 @@ func Finished(root int) (bool, error) {
 
 // Dir remembers what one directory holds. It is not safe for concurrent use.
 type Dir struct {
-	plain bool
+	plain       bool
+	mountPoints []tree.Pin
 	// synced is the last tree that was written without error.
 	synced *tree.Tree
 	// disk is nil until the directory has been read, and after any error.
 	disk    *contents
 	retired []retiredGeneration
-	behind  map[string]*pendingRewrite
+	spared  []sparedFile
 }
 
 // contents is a directory, split by how each part is updated.
@@ -69,6 +73,8 @@ type contents struct {
 	// stable is updated where it stands: the root itself in the plain layout,
 	// else a root that holds only ..live.
 	stable *node
+	// stuck are the pins that differ from the tree.
+	stuck []Stuck
 	// The rest is empty in the plain layout.
 	generationName string
 	generation     *node
@@ -80,36 +86,50 @@ type retiredGeneration struct {
 	due  time.Time
 }
 
-// New returns a Dir that reads the directory at its first Sync.
-func New(plain bool) *Dir {
-	return &Dir{plain: plain}
+// New returns a Dir that reads the directory at its first Sync. The mount points
+// are those pins on which containers mount something else.
+func New(plain bool, mountPoints []tree.Pin) *Dir {
+	return &Dir{plain: plain, mountPoints: mountPoints}
+}
+
+// Readers are those who use the directory, as far as a Sync must involve them.
+type Readers interface {
+	// Changing is called once in a Sync, before anything visible is written.
+	Changing()
+	// Replaced is called once pinned files have new inodes, and before ..data
+	// signals the update. Mounts of those files still show the old ones.
+	Replaced()
+	// Mounting reports whether a pinned file may be about to be mounted.
+	Mounting() bool
+	// Bound reports whether a replaced file may still be about to be mounted.
+	Bound(inode uint64) bool
 }
 
 // Result says what a Sync did and what it left for later.
 type Result struct {
 	// Changed is whether anything that a reader can see was written.
 	Changed bool
-	// Behind is whether a pinned file still waits for its readers to close it.
-	Behind bool
+	// Stuck are the pins that could not be changed. All else was written.
+	Stuck []Stuck
 	// Again, unless zero, is when Sync must next be called, with any tree.
 	Again time.Duration
 }
 
 // Sync makes the directory open at root equal t. It never waits for a reader.
 // The caller makes sure of Footprint(t) free bytes first.
-func (d *Dir) Sync(root int, t *tree.Tree) (Result, error) {
-	changed, err := d.sync(root, t)
+func (d *Dir) Sync(root int, t *tree.Tree, readers Readers) (Result, error) {
+	changed, err := d.sync(root, t, readers)
 	if err != nil {
 		d.disk, d.synced = nil, nil
 		return Result{}, err
 	}
 	d.synced = t
-	result := Result{Changed: changed, Behind: len(d.behind) > 0}
+	result := Result{Changed: changed, Stuck: d.disk.stuck}
 	switch {
-	case result.Behind:
-		result.Again = d.rewriteDelay()
 	case len(d.retired) > 0:
 		result.Again = max(time.Until(d.retired[0].due), time.Millisecond)
+	case len(d.spared) > 0:
+		result.Again = max(time.Until(d.spared[0].due), time.Millisecond)
 	}
 	return result, nil
 }
@@ -117,7 +137,7 @@ func (d *Dir) Sync(root int, t *tree.Tree) (Result, error) {
 // Retiring reports whether replaced generations still take up space.
 func (d *Dir) Retiring() bool { return len(d.retired) > 0 }
 
-func (d *Dir) sync(root int, t *tree.Tree) (bool, error) {
+func (d *Dir) sync(root int, t *tree.Tree, readers Readers) (bool, error) {
 	if d.disk == nil {
 		if err := d.read(root); err != nil {
 			return false, err
@@ -125,18 +145,16 @@ func (d *Dir) sync(root int, t *tree.Tree) (bool, error) {
 	}
 	have, want := d.disk, d.disk
 	if t != d.synced {
-		var err error
-		if want, err = layOut(t, d.plain, have.stable); err != nil {
-			return false, err
-		}
+		want = d.layOut(t, have.stable)
 	}
-	w := newWriter(root, t.DirPerm)
+	w := newWriter(d, root, t.DirPerm, readers)
 
 	// Pinned files go first, so that they are current when ..data signals.
-	if err := w.update(root, "", have.stable, want.stable, d.queueRewrite); err != nil {
-		return false, err
+	err := w.update(root, "", have.stable, want.stable)
+	if w.replacedPin {
+		readers.Replaced()
 	}
-	if err := d.rewriteQueued(w); err != nil {
+	if err != nil {
 		return false, err
 	}
 	if !d.plain {
@@ -150,7 +168,7 @@ func (d *Dir) sync(root int, t *tree.Tree) (bool, error) {
 		}
 	}
 	d.disk = want
-	return w.changed, d.sweep(root)
+	return w.changed, errors.Join(d.sweep(root), d.sweepSpared(root, readers))
 }
 
 // swap publishes a new generation if anything changed, in kubelet's order.
@@ -168,7 +186,7 @@ func (d *Dir) swap(w *writer, have, want *contents) error {
 		want.generationName = name
 		d.retire(previous)
 	}
-	return w.update(w.root, "", have.links, want.links, nil)
+	return w.update(w.root, "", have.links, want.links)
 }
 
 func (d *Dir) retire(generation string) {
@@ -193,8 +211,7 @@ func (d *Dir) read(root int) error {
 	if err != nil {
 		return err
 	}
-	// The comparison with the disk queues again whatever is still behind.
-	d.behind, d.retired = nil, nil
+	d.retired, d.spared = nil, nil
 	disk := &contents{rootPerm: all.perm, stable: newDir(tree.Perm{}), links: newDir(tree.Perm{})}
 	if link := all.children[dataLink]; !d.plain && link.is(kindLink) {
 		if target := all.children[link.target]; target.is(kindDir) && isGeneration(link.target) {
@@ -209,6 +226,8 @@ func (d *Dir) read(root int) error {
 			} else {
 				disk.links.children[name] = n
 			}
+		case isSpared(name, n):
+			d.spare(name, n)
 		case !d.plain && name == liveDir:
 			disk.stable.children[name] = n
 		case !d.plain && name == dataLink && n.is(kindLink), name == disk.generationName:

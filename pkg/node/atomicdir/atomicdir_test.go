@@ -4,6 +4,7 @@ package atomicdir
 
 import (
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
@@ -18,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keymount/keymount/pkg/content/tree"
-	"github.com/keymount/keymount/pkg/fault"
 )
 
 type fixture struct {
@@ -27,11 +27,21 @@ type fixture struct {
 	root  int
 	plain bool
 	dir   *Dir
+
+	// What the fixture answers as the Readers, and what it was told.
+	mounting bool
+	bound    uint64
+	calls    []string
 }
+
+func (f *fixture) Changing()               { f.calls = append(f.calls, "Changing") }
+func (f *fixture) Replaced()               { f.calls = append(f.calls, "Replaced") }
+func (f *fixture) Mounting() bool          { return f.mounting }
+func (f *fixture) Bound(inode uint64) bool { return inode == f.bound }
 
 func newFixture(tb testing.TB, plain bool) *fixture {
 	tb.Helper()
-	f := &fixture{TB: tb, path: tb.TempDir(), plain: plain, dir: New(plain)}
+	f := &fixture{TB: tb, path: tb.TempDir(), plain: plain, dir: New(plain, nil)}
 	require.NoError(tb, unix.Chmod(f.path, UnfinishedMode))
 	var err error
 	f.root, err = unix.Open(f.path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
@@ -64,7 +74,7 @@ func treeOf(files map[string]string, pins ...tree.Pin) *tree.Tree {
 
 func (f *fixture) sync(t *tree.Tree) Result {
 	f.Helper()
-	result, err := f.dir.Sync(f.root, t)
+	result, err := f.dir.Sync(f.root, t, f)
 	require.NoError(f, err)
 	return result
 }
@@ -82,7 +92,7 @@ func (f *fixture) settle(t *tree.Tree) (changed bool) {
 	}
 }
 
-func (f *fixture) restart() { f.dir = New(f.plain) }
+func (f *fixture) restart() { f.dir = New(f.plain, f.dir.mountPoints) }
 
 func (f *fixture) at(path string) string { return filepath.Join(f.path, path) }
 
@@ -177,7 +187,7 @@ func TestAnyTreeFollowsAnyOther(t *testing.T) {
 	})
 }
 
-func TestPinsKeepTheirInodes(t *testing.T) {
+func TestPinnedDirectoriesKeepTheirInodes(t *testing.T) {
 	t.Parallel()
 	pins := []tree.Pin{{Path: "conf", Dir: true}, {Path: "conf/in/file"}, {Path: "etc/deep/file"}, {Path: "nested", Dir: true}}
 	inBothLayouts(t, func(f *fixture) {
@@ -197,11 +207,13 @@ func TestPinsKeepTheirInodes(t *testing.T) {
 					want[path] = ""
 				}
 			}
-			for f.sync(treeOf(files, pins...)).Behind {
-				time.Sleep(time.Millisecond)
-			}
+			f.mounting = rng.IntN(2) == 0
+			f.sync(treeOf(files, pins...))
 			require.Equal(f, want, f.visible())
 			for _, pin := range pins {
+				if !pin.Dir {
+					continue
+				}
 				if inodes[pin.Path] == 0 {
 					inodes[pin.Path] = f.inode(pin.Path)
 					// Held, so that a new file cannot get the same number.
@@ -217,34 +229,61 @@ func TestPinsKeepTheirInodes(t *testing.T) {
 	})
 }
 
-func TestPinCannotChangeKind(t *testing.T) {
+func TestStuckPinsHoldBackNothingElse(t *testing.T) {
 	t.Parallel()
 	inBothLayouts(t, func(f *fixture) {
-		pin := tree.Pin{Path: "nested", Dir: true}
-		f.settle(treeOf(map[string]string{"key": "1"}, pin))
-		_, err := f.dir.Sync(f.root, treeOf(map[string]string{"key": "2", "nested": "file"}, pin))
-		require.Equal(f, fault.Collision, fault.ReasonOf(err))
-		require.Equal(f, map[string]string{"key": "1"}, f.visible())
+		pins := []tree.Pin{{Path: "covered"}, {Path: "dir", Dir: true}, {Path: "file"}}
+		f.dir = New(f.plain, pins[:1])
+		first := treeOf(map[string]string{"covered": "1", "dir/a": "1", "file": "1", "free": "1"}, pins...)
+		f.settle(first)
+		covered := f.inode("covered")
+		for range 2 {
+			result := f.sync(treeOf(map[string]string{"covered": "2", "dir": "2", "file/a": "2", "free": "2"}, pins...))
+			require.Equal(f, []Stuck{{"covered", false}, {"dir", true}, {"file", true}}, result.Stuck)
+			require.Equal(f, map[string]string{"covered": "1", "dir/a": "1", "file": "1", "free": "2"}, f.visible())
+			require.Equal(f, covered, f.inode("covered"))
+			f.restart()
+		}
+		require.Empty(f, f.sync(first).Stuck)
 	})
 }
 
-func TestPinnedFileWaitsForItsReader(t *testing.T) {
+func TestPinnedFileIsReplacedAndSparedWhileBound(t *testing.T) {
 	t.Parallel()
 	inBothLayouts(t, func(f *fixture) {
-		pin := tree.Pin{Path: "held"}
-		f.settle(treeOf(map[string]string{"held": "old value", "free": "1"}, pin))
-		reader, err := os.Open(f.at("held"))
+		holding := func(value string) *tree.Tree { return treeOf(map[string]string{"a/b": value}, tree.Pin{Path: "a/b"}) }
+		f.settle(holding("old value"))
+		reader, err := os.Open(f.at("a/b"))
 		require.NoError(f, err)
 		defer func() { require.NoError(f, reader.Close()) }()
+		location := func() string {
+			path, err := os.Readlink(fmt.Sprint("/proc/self/fd/", reader.Fd()))
+			require.NoError(f, err)
+			return strings.Replace(strings.TrimPrefix(path, f.path), " (deleted)", "//deleted", 1)
+		}
+		require.False(f, IsReplaced(location()))
 
-		began := time.Now()
-		next := treeOf(map[string]string{"held": "new", "free": "2"}, pin)
-		require.True(f, f.sync(next).Behind)
-		require.Equal(f, map[string]string{"held": "old value", "free": "2"}, f.visible())
+		f.mounting, f.bound, f.calls = true, f.inode("a/b"), nil
+		f.sync(holding("new"))
+		f.restart()
+		f.sync(holding("new"))
+		time.Sleep(spareFor)
+		f.sync(holding("new"))
+		require.Equal(f, []string{"Changing", "Replaced"}, f.calls)
+		require.Equal(f, map[string]string{"a/b": "new"}, f.visible())
+		require.FileExists(f, f.at(location()))
 
-		require.True(f, f.settle(next))
-		require.GreaterOrEqual(f, time.Since(began), readerPatience)
-		require.Equal(f, map[string]string{"held": "new", "free": "2"}, f.visible())
+		for _, bound := range []uint64{f.bound, 0} {
+			if f.bound = bound; bound == 0 {
+				f.settle(holding("new"))
+			}
+			require.True(f, IsReplaced(location()))
+			require.Equal(f, "a/b", PathOf(location()))
+		}
+		f.requireTidy(true)
+		old, err := io.ReadAll(reader)
+		require.NoError(f, err)
+		require.Equal(f, "old value", string(old))
 	})
 }
 

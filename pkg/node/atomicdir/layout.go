@@ -4,36 +4,46 @@ package atomicdir
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/keymount/keymount/pkg/content/tree"
-	"github.com/keymount/keymount/pkg/fault"
 )
 
+// Stuck is a pin that keeps what it holds, because changing it would break a mount.
+type Stuck struct {
+	Path string
+	// Kind is true if the tree wants a file for a directory, or the reverse.
+	// Otherwise it wants other contents in a file that is a mount point, and
+	// replacing that would detach what is mounted on it.
+	Kind bool
+}
+
 // layOut decides what the directory must hold for t. The stable part that is
-// on disk decides the kind of a pin that has no file.
-func layOut(t *tree.Tree, plain bool, onDisk *node) (*contents, error) {
+// on disk decides the kind of a pin.
+func (d *Dir) layOut(t *tree.Tree, onDisk *node) *contents {
 	files := &node{kind: kindDir, perm: t.DirPerm, children: make(map[string]*node, len(t.Files))}
 	for _, f := range t.Files {
 		files.put(f.Path, &node{kind: kindFile, perm: f.Perm, data: f.Data})
 	}
-	if !plain {
+	if !d.plain {
 		onDisk = onDisk.children[liveDir]
 	}
+	var stuck []Stuck
 	for _, pin := range t.Pins {
 		n, old := files.find(pin.Path), onDisk.find(pin.Path)
 		if n == nil {
 			n = emptyPin(pin, t.DirPerm, old)
-			files.put(pin.Path, n)
 		}
-		if old.is(kindDir) && n.is(kindFile) || old.is(kindFile) && n.is(kindDir) {
-			return nil, fault.Errorf(fault.Collision, "%q is mounted in a container, so it cannot change between file and directory: "+
-				"rename the key that now gives that path, or restart the pod", pin.Path)
+		if otherKind := old.is(kindDir) && n.is(kindFile) || old.is(kindFile) && n.is(kindDir); otherKind ||
+			old.is(kindFile) && !old.equal(n) && d.isMountPoint(pin.Path) {
+			stuck, n = append(stuck, Stuck{pin.Path, otherKind}), old
 		}
 		n.pinned = true
+		files.put(pin.Path, n)
 	}
-	if plain {
-		return &contents{rootPerm: t.DirPerm, stable: files}, nil
+	if d.plain {
+		return &contents{rootPerm: t.DirPerm, stable: files, stuck: stuck}
 	}
 
 	stable := newDir(t.DirPerm)
@@ -49,7 +59,12 @@ func layOut(t *tree.Tree, plain bool, onDisk *node) (*contents, error) {
 	for name := range files.children {
 		links.children[name] = linkTo(dataLink + "/" + name)
 	}
-	return &contents{rootPerm: t.DirPerm, stable: stable, generation: files, links: links}, nil
+	return &contents{rootPerm: t.DirPerm, stable: stable, stuck: stuck, generation: files, links: links}
+}
+
+func (d *Dir) isMountPoint(path string) bool {
+	_, found := slices.BinarySearchFunc(d.mountPoints, path, func(pin tree.Pin, path string) int { return strings.Compare(pin.Path, path) })
+	return found
 }
 
 func emptyPin(pin tree.Pin, dirPerm tree.Perm, onDisk *node) *node {
@@ -72,7 +87,8 @@ const (
 )
 
 // Footprint is an upper bound on the memory that one copy of t takes in a
-// tmpfs, counting whole pages and inodes.
+// tmpfs, counting whole pages and inodes. A pinned file counts twice, since
+// kubelet's bind of it keeps the version that its container started with.
 func Footprint(t *tree.Tree) int64 {
 	page := int64(os.Getpagesize())
 	total := page
@@ -97,6 +113,9 @@ func Footprint(t *tree.Tree) int64 {
 	}
 	for _, pin := range t.Pins {
 		total += 2*page + 2*int64(strings.Count(pin.Path, "/")+2)*InodeBytes
+		if i, found := t.Find(pin.Path); found {
+			total += int64(len(t.Files[i].Data)) / page * page
+		}
 	}
 	return total
 }

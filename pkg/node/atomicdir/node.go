@@ -25,6 +25,7 @@ type node struct {
 	pinned   bool
 	perm     tree.Perm        // files and directories
 	data     []byte           // files
+	inode    uint64           // files found on disk
 	target   string           // links
 	children map[string]*node // directories
 }

@@ -28,7 +28,7 @@ func scan(dir int, name string) (*node, error) {
 		}
 		return linkTo(string(target)), nil
 	case unix.S_IFREG:
-		n := &node{kind: kindFile, perm: permOf(&st), data: make([]byte, st.Size)}
+		n := &node{kind: kindFile, perm: permOf(&st), data: make([]byte, st.Size), inode: st.Ino}
 		return n, withFile(dir, name, unix.O_RDONLY, func(fd int) error {
 			// A short read of a tmpfs file would only cost a needless rewrite.
 			count, err := unix.Read(fd, n.data)

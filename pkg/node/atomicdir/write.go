@@ -13,24 +13,33 @@ import (
 
 // writer carries out the changes of one Sync.
 type writer struct {
-	root int
+	dir     *Dir
+	readers Readers
+	root    int
 	// uid and gid are the owner that a new entry gets by itself. The gid is -1
 	// where it may be inherited from a directory instead.
 	uid, gid int
-	changed  bool
+
+	changed, replacedPin bool
 }
 
-func newWriter(root int, dirPerm tree.Perm) *writer {
-	w := &writer{root: root, uid: unix.Geteuid(), gid: unix.Getegid()}
+func newWriter(dir *Dir, root int, dirPerm tree.Perm, readers Readers) *writer {
+	w := &writer{dir: dir, readers: readers, root: root, uid: unix.Geteuid(), gid: unix.Getegid()}
 	if dirPerm.GID != w.gid {
 		w.gid = -1
 	}
 	return w
 }
 
+func (w *writer) change() {
+	if !w.changed {
+		w.changed = true
+		w.readers.Changing()
+	}
+}
+
 // update turns the entries of dir, found at prefix, from have into want.
-// Changed pinned files go to rewrite; other files are replaced by rename.
-func (w *writer) update(dir int, prefix string, have, want *node, rewrite func(path string, n *node)) error {
+func (w *writer) update(dir int, prefix string, have, want *node) error {
 	if have == want {
 		return nil
 	}
@@ -46,14 +55,15 @@ func (w *writer) update(dir int, prefix string, have, want *node, rewrite func(p
 						return err
 					}
 				}
-				return w.update(fd, prefix+name+"/", old, n, rewrite)
+				return w.update(fd, prefix+name+"/", old, n)
 			})
 		case old.is(kindFile) && n.is(kindFile) && n.pinned:
-			rewrite(prefix+name, n)
+			err = w.replacePin(dir, prefix, name, n)
 		case old == nil && n.is(kindLink):
 			err = w.create(dir, name, n)
 		case old != nil && (old.is(kindDir) || n.is(kindDir)):
 			// A rename cannot put a directory over a file, or the reverse.
+			w.change()
 			if err = removeAll(dir, name); err == nil {
 				err = w.replace(dir, name, fileTemp, n)
 			}
@@ -66,7 +76,7 @@ func (w *writer) update(dir int, prefix string, have, want *node, rewrite func(p
 	}
 	for name := range have.children {
 		if want.children[name] == nil {
-			w.changed = true
+			w.change()
 			if err := removeAll(dir, name); err != nil {
 				return err
 			}
@@ -89,7 +99,7 @@ func (w *writer) replace(dir int, name, temp string, n *node) error {
 
 // create makes n, and all below it, where nothing is yet.
 func (w *writer) create(dir int, name string, n *node) error {
-	w.changed = true
+	w.change()
 	var err error
 	switch n.kind {
 	case kindLink:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,23 @@ import (
 type home struct {
 	mounts, network, workDir, proc int
 	users                          uint64
+
+	// entered has a channel for each container that a thread is in, closed when it leaves.
+	entered sync.Map
+}
+
+func (h *home) takeTurn(id string) (leave func()) {
+	mine := make(chan struct{})
+	for {
+		other, taken := h.entered.LoadOrStore(id, mine)
+		if !taken {
+			return func() {
+				h.entered.Delete(id)
+				close(mine)
+			}
+		}
+		<-other.(chan struct{})
+	}
 }
 
 func openHome() (*home, error) {
@@ -56,18 +74,34 @@ type Mounts struct {
 	// Depth is how far that lies below the driver's own. It is 0 for an ordinary
 	// pod and 1 with hostUsers: false. Anything more is the container's own making.
 	Depth int
+
+	namespace, proc int
+}
+
+// Apart calls work in a private copy of the namespace, which is then discarded.
+func (m Mounts) Apart(work func() error) error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("copy the mount namespace: %w", err)
+	}
+	err := os.NewSyscallError("make the copied mounts private", unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	if err == nil {
+		err = work()
+	}
+	return errors.Join(err, enterMounts(m.namespace, m.proc))
 }
 
 // InMounts calls work on a thread in the process's mount namespace. There,
 // absolute paths are the container's, and are as hostile as it is. Relative
 // paths start at the driver's own /proc, so "thread-self/fd/3" can be trusted.
+// Calls for one container take turns, so one that hangs holds a single thread.
 func (p *Process) InMounts(work func(Mounts) error) error {
+	defer p.home.takeTurn(p.ID)()
 	namespace, err := p.openFile("ns/mnt")
 	if err != nil {
 		return err
 	}
 	defer unix.Close(namespace)
-	var mounts Mounts
+	mounts := Mounts{namespace: namespace, proc: p.home.proc}
 	if mounts.Users, err = unix.IoctlRetInt(namespace, unix.NS_GET_USERNS); err != nil {
 		return fmt.Errorf("find the mount namespace's owner: %w", err)
 	}

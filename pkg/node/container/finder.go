@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -52,6 +53,8 @@ type Finder struct {
 	members map[string][]int
 	// scanned is when the scan that gave members began.
 	scanned time.Time
+	// bound has the devices that Binding found in each container.
+	bound map[string][]uint64
 }
 
 // NewFinder returns a Finder that has scanned nothing yet.
@@ -72,7 +75,7 @@ func NewFinder() (*Finder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Finder{proc: proc, home: home, outer: slices.Collect(idsIn(cgroups))}, nil
+	return &Finder{proc: proc, home: home, outer: slices.Collect(idsIn(cgroups)), bound: map[string][]uint64{}}, nil
 }
 
 // First returns a container's first process, once the runtime has handed it over
@@ -192,6 +195,7 @@ func (f *Finder) scan() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.members, f.scanned = members, began
+	maps.DeleteFunc(f.bound, func(id string, _ []uint64) bool { return members[id] == nil })
 	return nil
 }
 

@@ -173,6 +173,9 @@ func (m *Mounter) find(path string, table func() (*Table, error)) (*Mount, error
 // Path returns the mount point.
 func (m *Mount) Path() string { return m.path }
 
+// Device returns the device number of the mount's files.
+func (m *Mount) Device() uint64 { return m.device }
+
 // With calls use with a descriptor of the root. It returns ErrNotMounted rather
 // than let anything be written to the directory underneath.
 func (m *Mount) With(use func(root int) error) error {

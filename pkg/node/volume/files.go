@@ -9,6 +9,7 @@ import (
 	"github.com/keymount/keymount/pkg/content/tree"
 	"github.com/keymount/keymount/pkg/node/atomicdir"
 	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/subpath"
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 )
 
@@ -25,9 +26,15 @@ type files struct {
 	mount *tmpfs.Mount
 	dir   *atomicdir.Dir
 	claim *budget.Claim
+	// containers is set once there is a mount.
+	containers *subpath.Tracker
+	// beforeChange, if set, is called before anything that a reader sees changes,
+	// in the volume or in a container.
+	beforeChange func()
 
-	// tree is the last one given room, or nil for files that an earlier driver wrote.
+	// tree is the last one written in full, or nil for files that an earlier driver wrote.
 	tree      *tree.Tree
+	stuck     []atomicdir.Stuck
 	footprint int64
 	size      int64
 }
@@ -64,10 +71,10 @@ func (f *files) write(t *tree.Tree) (result atomicdir.Result, err error) {
 		if err := f.resize(root, footprint, false); err != nil && t != f.tree {
 			return err
 		}
-		f.tree, f.footprint = t, footprint
-		if result, err = f.dir.Sync(root, t); err != nil {
+		if result, err = f.dir.Sync(root, t, f.containers); err != nil {
 			return fmt.Errorf("write the volume: %w", err)
 		}
+		f.tree, f.stuck, f.footprint = t, result.Stuck, footprint
 		if result.Again == 0 && f.oversized() {
 			if err = f.resize(root, footprint, true); f.oversized() {
 				result.Again = shrinkEvery
@@ -78,9 +85,12 @@ func (f *files) write(t *tree.Tree) (result atomicdir.Result, err error) {
 	return result, err
 }
 
+// settle follows the writes of an update, and says whether containers have them.
+func (f *files) settle() subpath.Result { return f.containers.Settle(f.stuck) }
+
 func (f *files) oversized() bool { return f.size > 2*f.footprint+spareBytes }
 
-// resize makes room for one more generation, or with shrink, for no more.
+// resize makes room for one more generation. With shrink, it also gives back any room beyond that.
 func (f *files) resize(root int, footprint int64, shrink bool) error {
 	usage, err := tmpfs.UsageOf(root)
 	if err != nil {

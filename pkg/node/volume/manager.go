@@ -16,6 +16,7 @@ import (
 	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
+	"github.com/keymount/keymount/pkg/node/container"
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/pkg/node/record"
@@ -30,14 +31,15 @@ type Config struct {
 	Node   string
 	Access access.Rules
 
-	Mounter *tmpfs.Mounter
-	Records *record.Store
-	Objects *source.Cache
-	Pods    *source.Pods
-	Events  *kube.Events
-	Reloads *reload.Queue
-	Budget  *budget.Budget
-	Metrics *metrics.Metrics
+	Mounter    *tmpfs.Mounter
+	Records    *record.Store
+	Objects    *source.Cache
+	Pods       *source.Pods
+	Containers *container.Finder
+	Events     *kube.Events
+	Reloads    *reload.Queue
+	Budget     *budget.Budget
+	Metrics    *metrics.Metrics
 }
 
 // Manager owns the node's volumes.

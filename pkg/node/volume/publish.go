@@ -196,9 +196,11 @@ func (v *volume) writeFirst() error {
 	if err := v.save(v.record); err != nil {
 		return err
 	}
+	v.trackContainers()
 	if _, err := v.write(t); err != nil {
 		return err
 	}
+	v.files.settle()
 	v.running(in, nil)
 	if v.spec.Frozen {
 		v.unsubscribe()

@@ -90,9 +90,11 @@ func (v *volume) resume(mount *tmpfs.Mount) error {
 	}
 	v.adoptNote()
 	v.running(inputs{}, errUnread)
+	v.trackContainers()
 	if v.spec.Frozen {
 		v.unsubscribe()
 	} else {
+		v.files.containers.Adopt()
 		v.health.adopted = time.Now()
 		_, _ = v.health.set(errUnread)
 		for _, s := range v.subscriptions {

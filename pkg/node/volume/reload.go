@@ -53,6 +53,7 @@ func (v *volume) running(in inputs, err error) {
 		v.reloads.Updated(reload.Update{})
 		return
 	}
+	v.files.beforeChange = v.oweReload
 	v.updated(in, err, err == nil)
 }
 

@@ -88,8 +88,8 @@ func (v *volume) status() status.Volume {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := v.describe(status.Fresh, h.versions)
-	// After the versions, so that none shows without the reload that it calls for.
-	s.Lags = append(s.Lags, v.reloads.Lags()...)
+	// After the versions, so that none shows without the reload or the remount that it calls for.
+	s.Lags = slices.Concat(v.reloads.Lags(), v.files.containers.Lags())
 	if v.plan.UsesNodePublishSecret() {
 		s.DeliveredAt = h.deliveredAt
 	}

@@ -79,21 +79,22 @@ func (v *volume) refresh(since time.Time) {
 		result, settleErr = v.write(v.files.tree)
 		writeErr = cmp.Or(writeErr, settleErr)
 	}
-	v.updated(in, err, writeErr == nil && !result.Behind)
+	containers := v.files.settle()
+	v.updated(in, err, writeErr == nil && !containers.Behind)
 	switch {
 	case postponed:
 		v.after(max(result.Again, time.Millisecond))
 		return
 	case writeErr != nil && !errors.Is(writeErr, tmpfs.ErrNotMounted):
 		retry = wait.Jitter(writeRetry, 1)
-	case err == nil && writeErr == nil && !result.Behind:
+	case err == nil && writeErr == nil && !containers.Behind && containers.Err == nil:
 		v.health.setCurrent(in.objects, v.deliveredAt)
 		if result.Changed && !since.IsZero() {
 			v.m.Metrics.UpdateDuration.Observe(time.Since(since).Seconds())
 		}
 	}
-	announce := v.report(cmp.Or(err, writeErr, watchErr), cleared && writeErr == nil)
-	v.after(result.Again, retry, announce)
+	announce := v.report(cmp.Or(err, writeErr, containers.Err, watchErr), cleared && writeErr == nil)
+	v.after(result.Again, containers.Again, retry, announce)
 }
 
 func (v *volume) write(t *tree.Tree) (result atomicdir.Result, err error) {
@@ -103,9 +104,6 @@ func (v *volume) write(t *tree.Tree) (result atomicdir.Result, err error) {
 	})
 	if result.Changed {
 		v.m.Metrics.Writes.Inc()
-		if v.m.volumeAt(v.target) == v {
-			v.oweReload()
-		}
 	}
 	return result, err
 }

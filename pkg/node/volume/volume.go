@@ -94,7 +94,8 @@ func (v *volume) prepare() (err error) {
 	if v.spec, err = v.recipe.parse(); err != nil {
 		return err
 	}
-	if v.plan, err = render.NewPlan(v.spec, v.recordedBinding()); err != nil {
+	binding := v.recordedBinding()
+	if v.plan, err = render.NewPlan(v.spec, binding); err != nil {
 		return err
 	}
 	if !v.plan.UsesNodePublishSecret() {
@@ -106,7 +107,7 @@ func (v *volume) prepare() (err error) {
 	}
 	v.secretName = rec.SecretName
 	v.token.Set(rec.Token, rec.TokenReceived)
-	v.files.dir = atomicdir.New(v.spec.Plain)
+	v.files.dir = atomicdir.New(v.spec.Plain, binding.MountPoints)
 
 	subscriber := &source.Subscriber{Token: &v.token, Notify: v.notify, Once: v.spec.Frozen, Recheck: v.spec.ClearOnLoss}
 	for _, ref := range v.plan.Refs() {

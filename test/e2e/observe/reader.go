@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,28 +24,38 @@ type Reading struct {
 	Pairs int
 	// Faults has the first few reads that failed, were torn or went backwards.
 	Faults []string
+	// Last is the latest version read.
+	Last int
+}
+
+const maxFaults = 10
+
+// note counts one read, and returns what is wrong with it.
+func (r *Reading) note(data []byte, err error) error {
+	r.Reads++
+	n, err := version(data, err)
+	switch {
+	case err != nil:
+	case n < r.Last:
+		err = fmt.Errorf("version %d after %d", n, r.Last)
+	case n > r.Last || r.Versions == 0:
+		r.Last = n
+		r.Versions++
+	}
+	return err
 }
 
 // Loop reads a file that holds Values until stop is closed. Given a generation
 // link, it also checks that "a" and "b" are equal through one handle on it.
 func Loop(stop <-chan struct{}, file, generation string) Reading {
 	var reading Reading
-	for last := -1; len(reading.Faults) < 10; time.Sleep(100 * time.Microsecond) {
+	for ; len(reading.Faults) < maxFaults; time.Sleep(100 * time.Microsecond) {
 		select {
 		case <-stop:
 			return reading
 		default:
 		}
-		reading.Reads++
-		n, err := version(os.ReadFile(file))
-		switch {
-		case err != nil:
-		case n < last:
-			err = fmt.Errorf("version %d after %d", n, last)
-		case n > last:
-			last = n
-			reading.Versions++
-		}
+		err := reading.note(os.ReadFile(file))
 		if err == nil && generation != "" {
 			err = reading.pair(generation)
 		}
@@ -86,8 +97,8 @@ func version(data []byte, err error) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	first, _, _ := strings.Cut(string(data), " ")
-	n, err := strconv.Atoi(first)
+	first, _, _ := bytes.Cut(data, []byte(" "))
+	n, err := strconv.Atoi(string(first))
 	if err != nil || string(data) != Value(n) {
 		return 0, fmt.Errorf("torn read of %d bytes, starting %.20q", len(data), data)
 	}

@@ -5,9 +5,11 @@
 //	probe physical DIR            the tree, with links and hidden names
 //	probe loop FILE [GENERATION]  read in a loop
 //	probe watch PATH...           collect inotify events
-//	probe hold FILE               keep a file open
+//	probe hold FILE               keep a file open and mapped, and then read it both ways
+//	probe hammer FILE OPENS       read in four ways at once, at least OPENS times in all
+//	probe old-kernel PROGRAM...   run a program as if Linux were older than 6.5
 //
-// The last three print "ready" and then go on until standard input ends.
+// Loop, watch, hold and hammer print "ready" and then go on until standard input ends.
 package main
 
 import (
@@ -16,13 +18,16 @@ import (
 	"io"
 	"log"
 	"os"
+	"strconv"
+	"syscall"
 
 	"github.com/keymount/keymount/test/e2e/observe"
+	"github.com/keymount/keymount/test/oldkernel"
 )
 
 func main() {
 	if len(os.Args) < 3 {
-		log.Fatal("usage: probe visible|physical|loop|watch|hold PATH...")
+		log.Fatal("usage: probe visible|physical|loop|watch|hold|hammer|old-kernel PATH...")
 	}
 	result, err := run(os.Args[1], os.Args[2:])
 	if err == nil {
@@ -40,23 +45,33 @@ func run(command string, paths []string) (any, error) {
 	case "physical":
 		return observe.Physical(paths[0])
 	case "loop":
-		stop := make(chan struct{})
-		go func() {
-			waitForTest()
-			close(stop)
-		}()
-		return observe.Loop(stop, paths[0], append(paths, "")[1]), nil
-	case "watch":
-		return observe.Watch(waitForTest, paths...)
-	case "hold":
-		file, err := os.Open(paths[0])
+		return observe.Loop(untilTestEnds(), paths[0], append(paths, "")[1]), nil
+	case "hammer":
+		opens, err := strconv.Atoi(paths[1])
 		if err != nil {
 			return nil, err
 		}
-		waitForTest()
-		return nil, file.Close()
+		return observe.Hammer(untilTestEnds(), paths[0], opens), nil
+	case "old-kernel":
+		if err := oldkernel.Imitate(); err != nil {
+			return nil, err
+		}
+		return nil, syscall.Exec(paths[0], paths, os.Environ())
+	case "watch":
+		return observe.Watch(waitForTest, paths...)
+	case "hold":
+		return observe.Hold(waitForTest, paths[0])
 	}
 	return nil, fmt.Errorf("unknown command %q", command)
+}
+
+func untilTestEnds() <-chan struct{} {
+	stop := make(chan struct{})
+	go func() {
+		waitForTest()
+		close(stop)
+	}()
+	return stop
 }
 
 func waitForTest() {
