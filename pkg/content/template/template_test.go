@@ -189,6 +189,7 @@ func TestRefusals(t *testing.T) {
 		{toml, `priv = "\${privA}"`, "line 1, column 9", "not valid TOML"},
 		{toml, "priv = 1\r\n${privA}\r\n", "line 2, column 9", "not valid TOML"},
 		{toml, "priv = [${privA},", "line 1", "not valid TOML"},
+		{toml, "priv =\u00a0${privA}", "line 1, column 7", "unexpected character U+00A0"},
 		{toml, "priv = ${privA", "line 1, column 8", "not closed"},
 		{toml, `[a.${privU:-priv.b}]`, "line 1, column 4", "does not fit a key without quotes"},
 		{toml, "[\"${privLines}\"]\n[${privLines}.a]", "line 2, column 2", "does not fit a key without quotes"},

@@ -5,7 +5,8 @@ import "strings"
 // locateText keeps values from adding lines to the text that shares their line.
 func locateText(k *skeleton) error {
 	k.build(nil)
-	for first, last := 0, 0; first < len(k.holes); first = last + 1 {
+	var last int
+	for first := 0; first < len(k.holes); first = last + 1 {
 		hasText := !isBlank(lastLine(k.literals[first]))
 		for last = first; last+1 < len(k.holes) && !strings.ContainsAny(k.literals[last+1], "\r\n"); last++ {
 			hasText = hasText || !isBlank(k.literals[last+1])

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	// This is the library's parser alone. It gives positions, and leaves the
 	// decoder and encoder out of the daemon.
@@ -46,11 +47,7 @@ func locateTOML(k *skeleton) error {
 		}
 	}
 	if bad, ok := errors.AsType[*toml.ParserError](w.parser.Error()); ok {
-		if err := k.firstProblem(); err != nil {
-			return err
-		}
-		return k.invalid(k.sourceOffset(int(w.parser.Range(bad.Highlight).Offset)),
-			"the template is not valid TOML; a placeholder is a whole value or stands in a key or a string, and anything else needs syntax: text", bad.Message)
+		return w.syntaxError(bad)
 	}
 	w.addKeySets()
 	return nil
@@ -71,6 +68,18 @@ type tomlKey struct {
 	// name has its placeholders as the template spells them.
 	name     string
 	variable bool
+}
+
+func (w *tomlWalker) syntaxError(bad *toml.ParserError) error {
+	if err := w.firstProblem(); err != nil {
+		return err
+	}
+	at, detail := int(w.parser.Range(bad.Highlight).Offset), bad.Message
+	if r, size := utf8.DecodeRuneInString(w.body[at:]); size > 1 { // The parser would name its first byte.
+		detail = fmt.Sprintf("unexpected character %#U", r)
+	}
+	return w.invalid(w.sourceOffset(at), "the template is not valid TOML"+w.reveal(detail)+
+		"; a placeholder is a whole value or stands in a key or a string, and anything else needs syntax: text", "")
 }
 
 func (w *tomlWalker) newTable() int {
