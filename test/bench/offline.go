@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,21 +23,31 @@ func numbered(text string, n int) string {
 	return all.String()
 }
 
-// templates parses and fills templates that have about 1 MiB at 10,000 placeholders.
+// templates parses and fills templates of a usual size and of about 1 MiB, and a tenth of each.
 func (b *bench) templates(context.Context) error {
-	padding, value := strings.Repeat("x", 84), []byte(`p@ss: "word" 0123`)
-	n := b.sized(10_000)
+	return errors.Join(b.templatesOf(b.sized(200)), b.templatesOf(b.sized(10_000)))
+}
+
+func (b *bench) templatesOf(n int) error {
+	padding := strings.Repeat("x", 84)
+	password := func(int) string { return `p@ss: "word" 0123` }
+	fields := func(n int) string { return `{"db":{` + numbered(`"k#":"p@ss: \"word\" 0123",`, n) + `"":0}}` }
 	for _, c := range []struct {
+		name               string
 		syntax             template.Syntax
 		open, entry, close string
+		value              func(n int) string
 	}{
-		{template.Text, "", "k#=${V#|url}" + padding + "\n", ""},
-		{template.YAML, "", "k#: ${V#} " + padding + "\n", ""},
-		{template.JSON, "{", `"k#":"${V#}` + padding + `",`, `"":0}`},
+		{"text", template.Text, "", "k#=${V#|url}" + padding + "\n", "", password},
+		{"yaml", template.YAML, "", "k#: ${V#} " + padding + "\n", "", password},
+		{"json", template.JSON, "{", `"k#":"${V#}` + padding + `",`, `"":0}`, password},
+		{"toml", template.TOML, "", `k# = "${V#}` + padding + "\"\n", "", password},
+		{"properties", template.Properties, "", "k#=${V#}" + padding + "\n", "", password},
+		{"fields of one JSON value", template.Text, "", "k#=${V|field db.k#}" + padding + "\n", "", fields},
 	} {
-		title := fmt.Sprintf("Template of %d placeholders, %s: ", n, c.syntax)
+		title := fmt.Sprintf("Template of %d placeholders, %s: ", n, c.name)
 		err := tenfold(n, func(who string, n int) error {
-			text := []byte(c.open + numbered(c.entry, n) + c.close)
+			text, value := []byte(c.open+numbered(c.entry, n)+c.close), []byte(c.value(n))
 			var took samples
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
