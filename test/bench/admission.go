@@ -4,44 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/keymount/keymount/test/cluster"
 )
 
 // admission times dry runs of one pod with the label true and false, in turn.
 func (b *bench) admission(ctx context.Context) error {
-	if err := b.InstallDriver(ctx, "--set", "nodeAccess.kubeconfig="+b.Dir+"/node.conf"); err != nil {
-		return err
-	}
-	t, err := b.newTenant(ctx, workload{})
-	if err != nil {
-		return err
-	}
-	return errors.Join(t.admission(ctx, 3), t.admission(ctx, 30), t.remove(ctx, time.Second))
+	return b.withRealPods(ctx, workload{}, func(t *tenant) error { return errors.Join(t.admission(ctx, 3), t.admission(ctx, 30)) })
 }
 
 func (t *tenant) admission(ctx context.Context, volumes int) error {
 	pod := t.pod(0, "")
-	container := &pod.Spec.Containers[0]
-	pod.Spec.Volumes, container.VolumeMounts = nil, nil
+	pod.Spec.Volumes, pod.Spec.Containers[0].VolumeMounts = nil, nil
 	for i := range volumes {
-		name := secretName(i)
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name}}})
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name})
+		mountSecret(pod, secretName(i))
 	}
 	admit := func(live bool) error {
-		pod.Labels = map[string]string{"keymount.dev/live": fmt.Sprint(live)}
+		pod.Labels = map[string]string{liveLabel: fmt.Sprint(live)}
 		admitted, err := t.CoreV1().Pods(t.namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil && live && len(admitted.Spec.Volumes) < 2*volumes {
-			return errors.New("the admission policy did not convert the pod; it needs Kubernetes 1.34")
+			return errors.New("the admission policy did not convert the pod")
 		}
-		return err
-	}
-	if err := cluster.Until(ctx, func() error { return admit(true) }); err != nil {
 		return err
 	}
 	var with, without samples

@@ -28,7 +28,7 @@ func (r *report) chart() (string, error) {
 	var dots []dot
 	low, high := math.Inf(1), math.Inf(-1)
 	for _, row := range r.Rows {
-		for _, who := range slices.Concat([]string{floor, keymount}, r.Peers, []string{kubelet}) {
+		for _, who := range slices.Concat([]string{floor, keymount, byGrant}, r.Peers, []string{kubelet}) {
 			if figure := row.Figures[who]; row.charted && figure > 0 {
 				dots = append(dots, dot{row, who})
 				low, high = min(low, math.Floor(math.Log10(figure))), max(high, math.Floor(math.Log10(figure))+1)
@@ -50,7 +50,7 @@ func (r *report) chart() (string, error) {
 		y += lineHeight
 		figure := d.row.Figures[d.who]
 		at, label := x(math.Log10(figure)), seconds.format(figure)
-		color := cmp.Or(map[string]string{floor: "#6e7781", keymount: "#0969da", kubelet: "#8250df"}[d.who], "#bc4c00")
+		color := cmp.Or(map[string]string{floor: "#6e7781", keymount: "#0969da", byGrant: "#0969da", kubelet: "#8250df"}[d.who], "#bc4c00")
 		fill := color
 		if slices.Contains(d.row.RateLimited, d.who) {
 			fill, label = "#fff", label+", rate-limited"

@@ -14,15 +14,15 @@ const fullNode = 110
 // comparison is the core scenarios' session with one driver.
 type comparison struct {
 	*session
-	// floors is nil for a peer.
+	// floors is set only for Keymount as the node.
 	floors *floors
 }
 
-// compare runs the selected core scenarios against a peer, or Keymount if p is nil.
-func (b *bench) compare(ctx context.Context, p *peer) error {
+// compare runs the selected core scenarios against one driver.
+func (b *bench) compare(ctx context.Context, p peer) error {
 	return b.withSession(ctx, p, workload{pods: b.sized(fullNode)}, func(s *session) (err error) {
 		c := comparison{session: s}
-		if p == nil {
+		if p.Name == keymount {
 			if c.floors, err = s.measureFloors(ctx); err != nil {
 				return err
 			}
@@ -49,15 +49,16 @@ type timing struct{ took, gets, cpu samples }
 
 // record reports a timing, with the floor as the sum of its parts.
 func (c comparison) record(name string, t timing, parts func(*floors) []samples, targets ...target) {
-	r := c.report.row(name, seconds, targets...).set(c.peer.Name, t.took.median())
+	r := c.report.row(name, seconds, noWorse(targets...)...).pass(c.peer.Name, t.took.median())
 	if c.floors == nil {
 		return
 	}
 	r.charted = true
-	r.set(apiGet, t.gets.median())
+	var sum float64
 	for _, part := range parts(c.floors) {
-		r.Figures[floor] += part.median()
+		sum += part.median()
 	}
+	r.pass(apiGet, t.gets.median()).pass(floor, sum)
 	r.Note = fmt.Sprintf("p90 %s, CPU %s, n=%d", seconds.format(t.took.quantile(0.9)), seconds.format(t.cpu.mean()), len(t.took))
 }
 
@@ -91,8 +92,8 @@ func (c comparison) once(ctx context.Context, t *timing, f func() error) error {
 }
 
 // count returns Keymount's requests, other than watches, and its writes during f. A peer has no such counters.
-func (c comparison) count(ctx context.Context, f func() error) (requests, writes float64, err error) {
-	if c.floors == nil {
+func (s *session) count(ctx context.Context, f func() error) (requests, writes float64, err error) {
+	if !s.peer.ours {
 		return 0, 0, f()
 	}
 	rise, err := increase(ctx, driverMetrics, f)
@@ -124,10 +125,10 @@ func (c comparison) oneAtATime(ctx context.Context) error {
 		atMost(2.8, apiGet), faster(2.5, bestPeer))
 	c.record("Unpublish", unpublish, func(f *floors) []samples { return []samples{f.call, f.unpublish} },
 		atMost(0.6, apiGet), faster(3, bestPeer))
-	c.record("Unchanged republish", republish, func(f *floors) []samples { return []samples{f.call} }, faster(2, bestPeer))
-	if c.floors != nil {
-		c.report.row("Unchanged republish: API requests", number, limit(0)).set(keymount, requests)
-		c.report.row("Unchanged republish: writes", number, limit(0)).set(keymount, writes)
+	c.record("Unchanged republish", republish, func(f *floors) []samples { return []samples{f.call} })
+	if c.peer.ours {
+		c.report.row("Unchanged republish: API requests", number, limit(0)).pass(c.peer.Name, requests)
+		c.report.row("Unchanged republish: writes", number, limit(0)).pass(c.peer.Name, writes)
 	}
 	return nil
 }
@@ -145,7 +146,7 @@ func (c comparison) burst(ctx context.Context) error {
 	})
 	if err == nil {
 		c.record(fmt.Sprintf("%d publishes, %d at a time", len(c.volumes), concurrency), t,
-			func(f *floors) []samples { return []samples{f.call, f.get, f.burst} }, atMost(75, apiGet), faster(50, bestPeer))
+			func(f *floors) []samples { return []samples{f.call, f.get, f.burst} }, atMost(30, apiGet), faster(15, bestPeer))
 	}
 	return err
 }
@@ -164,8 +165,8 @@ func (c comparison) fanOut(ctx context.Context) error {
 		return c.once(ctx, &t, func() error { return c.update(ctx, &t.took, 0, dirs(c.volumes)) })
 	})
 	if err == nil {
-		c.record(fanOutRow(len(c.volumes)), t, func(f *floors) []samples { return []samples{f.put, f.get, f.swapping} },
-			atMost(22, apiGet), faster(7, bestPeer), faster(2000, kubelet))
+		c.record(fanOutRow(len(c.volumes)), t, func(f *floors) []samples { return []samples{f.put, f.swapping} },
+			atMost(1.25, floor), faster(20, bestPeer))
 	}
 	return err
 }
@@ -186,11 +187,11 @@ func (c comparison) atRest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	memory := c.report.row("Resident memory", size, limit(28<<20)).set(c.peer.Name, resident)
-	c.report.row("Idle: millicores", number, limit(1)).set(c.peer.Name, 1000*cpu[0]/c.idle.Seconds())
+	memory := c.report.row("Resident memory", size, noWorse(limit(22<<20), faster(2, bestPeer))...).pass(c.peer.Name, resident)
+	c.report.row("Idle: millicores", number, limit(1)).pass(c.peer.Name, 1000*cpu[0]/c.idle.Seconds())
 	if c.floors != nil {
 		memory.Note = "peak " + size.format(peak)
-		c.report.row("Idle: API requests, other than watches", number, limit(0)).set(keymount, requests).Note = "in " + c.idle.String()
+		c.report.row("Idle: API requests, other than watches", number, limit(0)).pass(keymount, requests).Note = "in " + c.idle.String()
 	}
 	return nil
 }

@@ -30,11 +30,11 @@ type bench struct {
 }
 
 type options struct {
-	driver, cli, peers, json, svg string
-	rounds, pods                  int
-	scale                         float64
-	idle                          time.Duration
-	selected                      []string
+	driver, earlier, cli, peers, json, svg string
+	rounds, passes, pods                   int
+	scale                                  float64
+	idle                                   time.Duration
+	selected                               []string
 }
 
 type scenario struct {
@@ -50,6 +50,9 @@ func scenarios() []scenario {
 		{"core", "update", "one update, until a node's volumes all show it", nil},
 		{"core", "idle", "memory, CPU and requests of a full node at rest", nil},
 		{"wide", "cold", "first publish with 1 and with 8 sources", (*bench).cold},
+		{"wide", "far", "first publish and update with the API server 20 ms away", (*bench).far},
+		{"wide", "accounts", "one update to a node's volumes, with one ServiceAccount and with one each", (*bench).manyAccounts},
+		{"wide", "objects", "memory for each distinct Secret", (*bench).objectMemory},
 		{"wide", "status", "renders caused by pods' status changes", (*bench).statusChanges},
 		{"wide", "churn", "100 updates a second to one Secret while other pods start", (*bench).churn},
 	}
@@ -60,7 +63,7 @@ func scenarios() []scenario {
 		scenario{"offline", "template", "templates of 1,000 and 10,000 placeholders", (*bench).templates},
 		scenario{"offline", "cli", "render, rbac and migrate on 100 and 1,000 workloads", (*bench).commands},
 		scenario{"real", "admission", "what the label adds to creating a pod", (*bench).admission},
-		scenario{"real", "ready", "time to Ready, beside kubelet's own volume", (*bench).ready},
+		scenario{"real", "ready", "time to Ready of a pod with four volumes, with and without the label", (*bench).ready},
 		scenario{"real", "pods", "update delay and API requests, beside kubelet's own volume; status and wait", (*bench).running},
 		scenario{"real", "reload", "a change until 1 and a node's applications are signalled, beside two kinds of sidecar", (*bench).reloads},
 	)
@@ -97,11 +100,13 @@ func usage() {
 func parseOptions() (o options, err error) {
 	flag.Usage = usage
 	flag.StringVar(&o.driver, "driver", "", "keymount-driver `binary` (default: build it as for a release)")
+	flag.StringVar(&o.earlier, "earlier", "", "keymount-driver `binary` of an earlier release to compare with, reading by grants")
 	flag.StringVar(&o.cli, "cli", "", "keymount `binary` (default: build it as for a release)")
 	flag.StringVar(&o.peers, "peers", "", "YAML `file` of other drivers for the core scenarios; test/bench/peer.go lists its fields")
 	flag.StringVar(&o.json, "json", "", "write the figures to this `file`")
 	flag.StringVar(&o.svg, "svg", "", "draw the core scenarios in this `file`")
 	flag.IntVar(&o.rounds, "rounds", 15, "repeats of each measurement; a slow one stops repeating after "+roundsTime.String())
+	flag.IntVar(&o.passes, "passes", 1, "times that the drivers take turns at the core scenarios; a figure is the median of the passes")
 	flag.IntVar(&o.pods, "pods", 80, "real pods of each kind for ready; a quarter as many run for pods")
 	flag.Float64Var(&o.scale, "scale", 1, "factor on every input's size, to try the benchmark out; the targets are for 1")
 	flag.DurationVar(&o.idle, "idle", 20*time.Second, "how long to watch an idle driver")
@@ -112,8 +117,8 @@ func parseOptions() (o options, err error) {
 			return o, fmt.Errorf("no group or scenario is called %q: -h lists them, and flags come first", name)
 		}
 	}
-	if o.rounds < 1 || o.pods < 2 || o.scale <= 0 || o.idle <= 0 {
-		return o, errors.New("-rounds, -scale and -idle must be positive, and -pods at least 2")
+	if o.rounds < 1 || o.passes < 1 || o.pods < 2 || o.scale <= 0 || o.idle <= 0 {
+		return o, errors.New("-rounds, -passes, -scale and -idle must be positive, and -pods at least 2")
 	}
 	return o, nil
 }
@@ -150,9 +155,8 @@ func run(ctx context.Context) (err error) {
 		fmt.Fprintf(os.Stderr, "%s took %.1f s\n", name, time.Since(start).Seconds())
 	}
 	if slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.run == nil && b.wants(s) }) {
-		attempt("core", func() error { return b.compare(ctx, nil) })
-		for _, p := range peers {
-			attempt(p.Name, func() error { return b.compare(ctx, &p) })
+		for _, p := range slices.Repeat(append(b.variants(), peers...), b.passes) {
+			attempt(p.Name, func() error { return b.compare(ctx, p) })
 		}
 	}
 	for _, s := range scenarios() {

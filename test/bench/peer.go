@@ -27,6 +27,23 @@ type peer struct {
 	// Lifted names the peer that is this one without its client's rate limit.
 	// A time over twice that peer's is put down to the limit.
 	Lifted string `json:"lifted"`
+
+	// ours marks a variant of Keymount, whose socket and command depend on the session.
+	ours bool
+	// grants is whether pods read with their own tokens, and not as the node.
+	grants bool
+}
+
+// asNode is the variant that every scenario measures.
+func asNode() peer { return peer{Name: keymount, ours: true} }
+
+// variants are the ways to run Keymount that are set side by side.
+func (o *options) variants() []peer {
+	all := []peer{asNode(), {Name: byGrant, ours: true, grants: true}}
+	if o.earlier != "" {
+		all = append(all, peer{Name: earlier, ours: true, grants: true})
+	}
+	return all
 }
 
 func loadPeers(path string) (peers []peer, err error) {
@@ -40,7 +57,7 @@ func loadPeers(path string) (peers []peer, err error) {
 	if err := yaml.UnmarshalStrict(text, &peers); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	taken := []string{"", keymount, kubelet, floor, apiGet, baseline, bestPeer}
+	taken := []string{"", keymount, byGrant, earlier, kubelet, floor, apiGet, baseline, bestPeer}
 	for i, p := range peers {
 		if slices.Contains(taken, p.Name) || p.Socket == "" || p.File == "" || (len(p.Command) == 0) == (p.PID == 0) {
 			return nil, fmt.Errorf("%s: peer %d needs a name of its own, a socket, a file, and either a command or a pid", path, i+1)

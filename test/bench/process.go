@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,31 +43,39 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bench-dr
 subjects: [{kind: ServiceAccount, name: driver, namespace: %s}]
 `
 
-// describeKeymount sets up Keymount's account, and describes it as a peer is described.
-func (t *tenant) describeKeymount(ctx context.Context, dir string) (*peer, error) {
+// describeKeymount sets up Keymount's account, and fills in how to run it.
+func (s *session) describeKeymount(ctx context.Context, dir string) error {
 	if err := errors.Join(
-		t.build(ctx, &t.driver, "keymount-driver"),
-		t.addAccount(ctx, "driver"),
-		t.Apply(ctx, t.namespace, fmt.Sprintf(driverRights, t.namespace)),
+		s.build(ctx, &s.driver, "keymount-driver"),
+		s.addAccount(ctx, "driver"),
+		s.Apply(ctx, s.namespace, fmt.Sprintf(driverRights, s.namespace)),
 		os.Mkdir(filepath.Join(dir, "plugins_registry"), 0o750),
 	); err != nil {
-		return nil, err
+		return err
 	}
-	token, err := t.token(ctx, "driver", nil)
+	token, err := s.token(ctx, "driver", nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	kubeconfig := filepath.Join(dir, "kubeconfig")
-	return &peer{
-			Name:    keymount,
-			Socket:  filepath.Join(dir, "plugins", cluster.DriverName, "csi.sock"),
-			Command: []string{t.driver, "--node-name", nodeName, "--kubelet-dir", dir, "--kubeconfig", kubeconfig, "--http-address", metricsAddress},
-		}, clientcmd.WriteToFile(clientcmdapi.Config{
-			CurrentContext: "bench",
-			Contexts:       map[string]*clientcmdapi.Context{"bench": {Cluster: "bench", AuthInfo: "bench"}},
-			Clusters:       map[string]*clientcmdapi.Cluster{"bench": {Server: t.Config.Host, CertificateAuthority: t.Config.CAFile}},
-			AuthInfos:      map[string]*clientcmdapi.AuthInfo{"bench": {Token: token.Token}},
-		}, kubeconfig)
+	own, node := filepath.Join(dir, "kubeconfig"), filepath.Join(dir, "node-kubeconfig")
+	s.peer.Socket = filepath.Join(dir, "plugins", cluster.DriverName, "csi.sock")
+	s.peer.Command = []string{s.driver, "--node-name", nodeName, "--kubelet-dir", dir, "--kubeconfig", own, "--http-address", metricsAddress}
+	if s.peer.Name == earlier {
+		s.peer.Command[0] = s.earlier
+	}
+	if !s.peer.grants {
+		s.peer.Command = append(s.peer.Command, "--node-kubeconfig", node)
+	}
+	return errors.Join(s.writeKubeconfig(own, token.Token), s.writeKubeconfig(node, nodeToken))
+}
+
+func (s *session) writeKubeconfig(path, token string) error {
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		CurrentContext: "bench",
+		Contexts:       map[string]*clientcmdapi.Context{"bench": {Cluster: "bench", AuthInfo: "bench"}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"bench": {Server: cmp.Or(s.server, s.Config.Host), CertificateAuthority: s.Config.CAFile}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"bench": {Token: token}},
+	}, path)
 }
 
 // process is a running driver.

@@ -20,8 +20,11 @@ import (
 // Whose a figure is, if not a peer's.
 const (
 	keymount = "Keymount"
-	kubelet  = "kubelet"
-	floor    = "floor"
+	// byGrant and earlier read with each pod's token.
+	byGrant = "Keymount, by grants"
+	earlier = "earlier release"
+	kubelet = "kubelet"
+	floor   = "floor"
 	// apiGet is the GET that was timed in between.
 	apiGet = "GET"
 	// baseline is Keymount on the smaller input.
@@ -39,6 +42,8 @@ const (
 
 func (u unit) format(x float64) string {
 	switch {
+	case u == size && math.Abs(x) < 1<<20:
+		return digits(x/(1<<10)) + " KiB"
 	case u == size:
 		return digits(x/(1<<20)) + " MiB"
 	case u == number:
@@ -60,6 +65,8 @@ func digits(x float64) string {
 
 // target bounds Keymount's figure, or its ratio to another figure.
 type target struct {
+	// Of names whose figure is bounded, if it is another variant's.
+	Of      string  `json:"of,omitempty"`
 	Against string  `json:"against,omitempty"`
 	Bound   float64 `json:"bound"`
 	// Faster makes Bound the least for the other figure over Keymount's.
@@ -75,8 +82,14 @@ func faster(bound float64, against string) target {
 	return target{Against: against, Bound: bound, Faster: true}
 }
 
+// noWorse holds both ways of reading to an earlier release's figure.
+func noWorse(others ...target) []target {
+	const slack = 1.1
+	return append(others, atMost(slack, earlier), target{Of: byGrant, Against: earlier, Bound: slack})
+}
+
 func (t *target) judge(figures map[string]float64) {
-	got, measured := figures[keymount]
+	got, measured := figures[cmp.Or(t.Of, keymount)]
 	if t.Against != "" {
 		measured = measured && figures[t.Against] > 0
 		got /= figures[t.Against]
@@ -100,7 +113,7 @@ func (t *target) describe(u unit) string {
 	case t.Against == "":
 		return fmt.Sprintf("%s: ≤ %s", t.Verdict, u.format(t.Bound))
 	case t.Faster:
-		return fmt.Sprintf("%s: %sx as fast as %s (≥ %g)", t.Verdict, digits(t.Got), t.Against, t.Bound)
+		return fmt.Sprintf("%s: %sx ahead of %s (≥ %g)", t.Verdict, digits(t.Got), t.Against, t.Bound)
 	}
 	return fmt.Sprintf("%s: %sx %s (≤ %g)", t.Verdict, digits(t.Got), t.Against, t.Bound)
 }
@@ -114,6 +127,13 @@ type row struct {
 	RateLimited []string `json:"rateLimited,omitempty"`
 	Note        string   `json:"note,omitempty"`
 	charted     bool
+	passes      map[string]samples
+}
+
+// pass adds one more figure of someone's, and keeps the median.
+func (r *row) pass(who string, figure float64) *row {
+	r.passes[who] = append(r.passes[who], figure)
+	return r.set(who, r.passes[who].median())
 }
 
 func (r *row) set(who string, figure float64) *row {
@@ -138,7 +158,7 @@ func (r *report) find(name string) *row {
 // row returns the row of that name, which it adds at first use.
 func (r *report) row(name string, u unit, targets ...target) *row {
 	if r.find(name) == nil {
-		r.Rows = append(r.Rows, &row{Name: name, Unit: u, Figures: map[string]float64{}, Targets: targets})
+		r.Rows = append(r.Rows, &row{Name: name, Unit: u, Figures: map[string]float64{}, passes: map[string]samples{}, Targets: targets})
 	}
 	return r.find(name)
 }
@@ -202,7 +222,7 @@ func (r *report) write(out io.Writer, jsonPath, svgPath string) error {
 func (r *report) table() string {
 	var text strings.Builder
 	verdicts := map[string]int{}
-	fmt.Fprintf(&text, "\n%s\nTimes are medians. A baseline is the same input at a tenth of the size, or with 1 source.\n\n", r.Machine)
+	fmt.Fprintf(&text, "\n%s\nTimes are medians. A baseline is the same input at a tenth of the size, or with 1 source or account.\n\n", r.Machine)
 	text.WriteString("\tKeymount\tFloor\tGET\tBaseline\tTargets and notes\n")
 	for _, row := range r.Rows {
 		text.WriteString(row.Name)
@@ -212,20 +232,23 @@ func (r *report) table() string {
 				text.WriteString(row.Unit.format(figure))
 			}
 		}
-		var notes []string
+		notes := map[string][]string{}
 		for _, t := range row.Targets {
 			if verdicts[t.Verdict]++; t.Verdict != "" {
-				notes = append(notes, t.describe(row.Unit))
+				notes[t.Of] = append(notes[t.Of], t.describe(row.Unit))
 			}
 		}
-		fmt.Fprintf(&text, "\t%s\n", strings.TrimSuffix(strings.Join(append(notes, row.Note), "; "), "; "))
-		for _, who := range append(slices.Clone(r.Peers), kubelet) {
+		join := func(of, last string) string {
+			return strings.TrimSuffix(strings.Join(append(notes[of], last), "; "), "; ")
+		}
+		fmt.Fprintf(&text, "\t%s\n", join("", row.Note))
+		for _, who := range slices.Concat([]string{byGrant, earlier}, r.Peers, []string{kubelet}) {
 			if figure, measured := row.Figures[who]; measured {
-				fmt.Fprintf(&text, "    %s\t%s\t\t\t\t%s\n", who, row.Unit.format(figure), row.remark(who))
+				fmt.Fprintf(&text, "    %s\t%s\t\t\t\t%s\n", who, row.Unit.format(figure), join(who, row.remark(who)))
 			}
 		}
 	}
-	fmt.Fprintf(&text, "\n%d targets met, %d missed, %d not judged for want of a peer's or kubelet's figure.\n", verdicts["met"], verdicts["MISSED"], verdicts[""])
+	fmt.Fprintf(&text, "\n%d targets met, %d missed, %d not judged for want of another's figure.\n", verdicts["met"], verdicts["MISSED"], verdicts[""])
 	return text.String()
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,10 @@ import (
 const (
 	// nodeName is a node that no kubelet serves.
 	nodeName = "bench"
+	// nodeToken is that node's credential, as test/node/boot sets it.
+	nodeToken = "bench"
+	// companionName is the volume that names a pod's Secrets, so that the node may read them.
+	companionName = "source"
 	// settleTime lets a driver finish what it does after answering.
 	settleTime = 100 * time.Millisecond
 )
@@ -33,11 +38,11 @@ const (
 type session struct {
 	*tenant
 	*process
-	peer    *peer
+	peer    peer
 	socket  *harness.Kubelet
 	volumes []*volume
 	// asPod is the API as the first pod sees it.
-	asPod kubernetes.Interface
+	asPod, asNode kubernetes.Interface
 }
 
 // volume has its requests ready, so that only the calls are timed.
@@ -49,8 +54,8 @@ type volume struct {
 	published bool
 }
 
-// withSession runs measure against a peer, or against Keymount if p is nil.
-func (b *bench) withSession(ctx context.Context, p *peer, w workload, measure func(*session) error) (err error) {
+// withSession runs measure against one driver.
+func (b *bench) withSession(ctx context.Context, p peer, w workload, measure func(*session) error) (err error) {
 	s := &session{peer: p}
 	if s.tenant, err = b.newTenant(ctx, w); err != nil {
 		return err
@@ -71,12 +76,13 @@ func (b *bench) withSession(ctx context.Context, p *peer, w workload, measure fu
 	if err := os.Mkdir(dir, 0o750); err != nil {
 		return err
 	}
-	if p == nil {
-		if s.peer, err = s.describeKeymount(ctx, dir); err != nil {
-			return err
-		}
-	} else {
+	if !p.ours {
 		s.file, s.attributes = p.File, s.peerAttributes
+	} else if err := s.describeKeymount(ctx, dir); err != nil {
+		return err
+	}
+	if s.asNode, err = s.clientWith(nodeToken); err != nil {
+		return err
 	}
 	if s.socket, err = harness.NewKubelet(dir, s.peer.Socket); err != nil {
 		return err
@@ -114,8 +120,34 @@ func (s *session) applyPeerManifests(ctx context.Context) error {
 	return s.Apply(ctx, s.namespace, s.expand(s.peer.Manifests))
 }
 
+func (b *bench) clientWith(token string) (kubernetes.Interface, error) {
+	config := rest.AnonymousClientConfig(b.Config)
+	config.BearerToken = token
+	return kubernetes.NewForConfig(config)
+}
+
+// addCompanion lets the node read the Secrets that a pod's volume names. A volume
+// of one whole Secret becomes what the label makes of it.
+func addCompanion(pod *corev1.Pod) {
+	csi, companion := pod.Spec.Volumes[0].CSI, corev1.Volume{Name: companionName}
+	if name, whole := csi.VolumeAttributes["secretName"]; whole && len(csi.VolumeAttributes) == 1 {
+		csi.VolumeAttributes, companion.Secret = map[string]string{"from": companionName}, &corev1.SecretVolumeSource{SecretName: name}
+	} else {
+		companion.Projected = &corev1.ProjectedVolumeSource{}
+		for _, name := range slices.Compact(secretNames.FindAllString(fmt.Sprint(csi.VolumeAttributes), -1)) {
+			secret := &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: name}}
+			companion.Projected.Sources = append(companion.Projected.Sources, corev1.VolumeProjection{Secret: secret})
+		}
+	}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, companion)
+}
+
 func (s *session) addVolume(ctx context.Context, i int) error {
-	pod, err := s.CoreV1().Pods(s.namespace).Create(ctx, s.pod(i, nodeName), metav1.CreateOptions{})
+	pod := s.pod(i, nodeName)
+	if s.peer.ours && !s.peer.grants && len(s.companions) == 0 {
+		addCompanion(pod)
+	}
+	pod, err := s.CoreV1().Pods(s.namespace).Create(ctx, pod, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
@@ -124,9 +156,7 @@ func (s *session) addVolume(ctx context.Context, i int) error {
 		return err
 	}
 	if i == 0 {
-		config := rest.AnonymousClientConfig(s.Config)
-		config.BearerToken = token.Token
-		if s.asPod, err = kubernetes.NewForConfig(config); err != nil {
+		if s.asPod, err = s.clientWith(token.Token); err != nil {
 			return err
 		}
 	}
@@ -184,7 +214,7 @@ func (s *session) unpublish(ctx context.Context, v *volume) error {
 func (s *session) fill(ctx context.Context, volumes []*volume) error {
 	// A peer that fails under concurrent calls is retried, without kubelet's back-off.
 	attempts := 10
-	if s.peer.Name == keymount {
+	if s.peer.ours {
 		attempts = 1
 	}
 	return each(len(volumes), concurrency, func(i int) error {

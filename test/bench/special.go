@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,35 +11,61 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// cold alternates between volumes of 1 and of 8 sources. No two share a Secret.
-func (b *bench) cold(ctx context.Context) error {
-	const many = 8
-	pairs := b.sized(50)
-	w := workload{pods: 2 * pairs, secrets: (1 + many) * pairs, file: "0/" + changingKey, attributes: func(pod int) map[string]string {
-		var sources strings.Builder
-		for i := range []int{1, many}[pod%2] {
-			fmt.Fprintf(&sources, "- secret: {name: %s, directory: '%d'}\n", secretName(pod/2*(1+many)+pod%2+i), i)
+// manyAccounts updates one Secret in a node's volumes, and counts what the driver asks meanwhile.
+func (b *bench) manyAccounts(ctx context.Context) error {
+	n := b.sized(fullNode)
+	title := fmt.Sprintf("%s, with %d ServiceAccounts", fanOutRow(n), n)
+	times := b.report.row(title, seconds, atMost(1.1, baseline), target{Of: byGrant, Against: earlier, Bound: 1.1})
+	counts := b.report.row("API requests for that update", number, limit(0))
+	measure := func(p peer, who string, accounts int) error {
+		return b.withSession(ctx, p, workload{pods: n, accounts: accounts}, func(s *session) error {
+			if err := inOrder(func() error { return s.fill(ctx, s.volumes) }, func() error { return sleep(ctx, 10*settleTime) }); err != nil {
+				return err
+			}
+			var took samples
+			requests, _, err := s.count(ctx, func() error {
+				return b.repeat(func() error {
+					return errors.Join(s.update(ctx, &took, 0, dirs(s.volumes)), sleep(ctx, settleTime))
+				})
+			})
+			if err == nil {
+				times.pass(who, took.median())
+				counts.pass(who, requests/float64(len(took)))
+			}
+			return err
+		})
+	}
+	var errs []error
+	for range b.passes {
+		errs = append(errs, measure(asNode(), baseline, 1))
+		for _, p := range b.variants() {
+			errs = append(errs, measure(p, p.Name, n))
 		}
-		return map[string]string{"sources": sources.String()}
-	}}
-	return b.withSession(ctx, nil, w, func(s *session) error {
-		var gets samples
-		var took [2]samples
-		for i, v := range s.volumes {
-			if err := inOrder(
-				func() error { return s.get(ctx, &gets, 3) },
-				func() error { return took[i%2].time(func() error { return s.publish(ctx, v) }) },
-				// The watches open after the answer, and would be charged to the next volume.
-				func() error { return sleep(ctx, settleTime/5) },
-			); err != nil {
+	}
+	return errors.Join(errs...)
+}
+
+// objectMemory sets volumes that have a Secret each against as many that share one.
+func (b *bench) objectMemory(ctx context.Context) error {
+	n := b.sized(1000)
+	for _, p := range b.variants() {
+		var resident, peak [2]float64
+		for i, secrets := range []int{1, n} {
+			err := b.withSession(ctx, p, workload{pods: n, secrets: secrets}, func(s *session) error {
+				return inOrder(
+					func() error { return s.fill(ctx, s.volumes) },
+					func() error { return sleep(ctx, b.idle) },
+					func() (err error) { resident[i], peak[i], err = s.memory(); return err },
+				)
+			})
+			if err != nil {
 				return err
 			}
 		}
-		b.report.row("Cold publish, 1 source", seconds).set(keymount, took[0].median()).set(apiGet, gets.median())
-		b.report.row("Cold publish, 8 sources", seconds, atMost(3, baseline)).
-			set(keymount, took[1].median()).set(apiGet, gets.median()).set(baseline, took[0].median())
-		return s.verify()
-	})
+		b.report.row("Memory for each distinct Secret of 4 KB, at rest", size, limit(30<<10)).set(p.Name, (resident[1]-resident[0])/float64(n-1))
+		b.report.row("Memory for each distinct Secret of 4 KB, at the peak", size).set(p.Name, (peak[1]-peak[0])/float64(n-1))
+	}
+	return nil
 }
 
 // statusChanges uses volumes that follow their pod's labels.
@@ -48,7 +73,7 @@ func (b *bench) statusChanges(ctx context.Context) error {
 	const sources = `
 - secret: {name: secret-0}
 - downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}`
-	return b.withSession(ctx, nil, workload{pods: b.sized(fullNode), attributes: always("sources", sources)}, func(s *session) error {
+	return b.withSession(ctx, asNode(), workload{pods: b.sized(fullNode), attributes: always("sources", sources)}, func(s *session) error {
 		patch := func(i int, body string, subresource ...string) error {
 			_, err := s.CoreV1().Pods(s.namespace).Patch(ctx, s.volumes[i].pod.Name, types.MergePatchType, []byte(body), metav1.PatchOptions{}, subresource...)
 			return err
@@ -90,7 +115,7 @@ func (b *bench) churn(ctx context.Context) error {
 	w := workload{pods: running + starts, secrets: 2, attributes: func(pod int) map[string]string {
 		return map[string]string{"secretName": secretName(max(pod-running, 0) % 2)}
 	}}
-	return b.withSession(ctx, nil, w, func(s *session) error {
+	return b.withSession(ctx, asNode(), w, func(s *session) error {
 		title := fmt.Sprintf("%d updates a second to %d volumes: ", rate, running)
 		return tenfold(rate, func(who string, rate int) error {
 			if err := errors.Join(s.empty(ctx, s.volumes[running:]), s.fill(ctx, s.volumes[:running])); err != nil {

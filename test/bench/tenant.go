@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,8 @@ type workload struct {
 	companions []corev1.Volume
 	// servicePorts, if any, are those of the Service "db".
 	servicePorts []corev1.ServicePort
+	// server is the driver's way to the API server, if that is not direct.
+	server string
 }
 
 // tenant is a namespace with a workload's Secrets, accounts and grants.
@@ -47,6 +50,8 @@ type tenant struct {
 	namespace string
 	updates   atomic.Int64
 }
+
+var secretNames = regexp.MustCompile(`secret-\d+`)
 
 func secretName(i int) string  { return fmt.Sprint("secret-", i) }
 func accountName(i int) string { return fmt.Sprint("account-", i) }

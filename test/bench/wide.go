@@ -27,7 +27,7 @@ func inputs() []input {
 	return append([]input{
 		{"volumes", "%d volumes", 1100, true, func(n int) workload { return workload{pods: n} }},
 		{"secrets", "%d distinct Secrets", 1000, true, func(n int) workload { return workload{pods: n, secrets: n} }},
-		{"accounts", "%d ServiceAccounts", fullNode, true, func(n int) workload { return workload{pods: n, accounts: n} }},
+		{"grants", "%d ServiceAccounts, by grants", fullNode, true, func(n int) workload { return workload{pods: n, accounts: n} }},
 		{"large", "%d KiB in 10 volumes", 1024, false, func(n int) workload { return workload{pods: 10, data: keys(4, n<<10/4)} }},
 		{"keys", "%d keys, one changing", 10_000, false, func(n int) workload { return workload{pods: 1, data: keys(n, 16)} }},
 		{"deep", "100 paths of depth %d in 10 volumes", 30, false, deepPaths},
@@ -64,7 +64,9 @@ func (in input) run(b *bench, ctx context.Context) error { //nolint:revive // It
 	n := b.sized(in.size)
 	title := fmt.Sprintf(in.title, n)
 	return tenfold(n, func(who string, n int) error {
-		return b.withSession(ctx, nil, in.workload(n), func(s *session) error { return in.measure(ctx, s, title, who) })
+		w, p := in.workload(n), asNode()
+		p.grants = w.accounts > 1 // The node is one identity, however many accounts there are.
+		return b.withSession(ctx, p, w, func(s *session) error { return in.measure(ctx, s, title, who) })
 	})
 }
 
@@ -108,9 +110,18 @@ func (in input) measure(ctx context.Context, s *session, title, who string) erro
 	if err != nil {
 		return err
 	}
+	writing, err := bareUpdates(rounds, users)
+	if err != nil {
+		return err
+	}
+	var targets []target
+	if in.name == "deep" {
+		targets = append(targets, atMost(1.5, floor))
+	}
 	s.report.growth(title+": publish", seconds).set(who, publish.median())
-	// The floor is the API server's share. That of the baseline is overwritten.
-	s.report.growth(title+": update", seconds).set(who, update.median()).set(floor, notified.median())
+	// The floor and the note of the baseline are overwritten.
+	s.report.growth(title+": update", seconds, targets...).set(who, update.median()).set(floor, notified.median()+writing.median()).
+		Note = fmt.Sprintf("API server %s, system calls %s", seconds.format(notified.median()), seconds.format(writing.median()))
 	s.report.growth(title+": peak memory above a fresh driver's", size).set(who, peak-fresh)
 	if !in.recovers {
 		return nil
@@ -120,6 +131,23 @@ func (in input) measure(ctx context.Context, s *session, title, who string) erro
 	}
 	s.report.growth(title+": recovery", seconds, limit(2)).set(who, recovery.median())
 	return nil
+}
+
+// bareUpdates times the system calls that give each of the volumes a new generation.
+func bareUpdates(rounds options, volumes []string) (took samples, err error) {
+	files, err := filesOf(volumes[0])
+	if err != nil {
+		return nil, err
+	}
+	bare := bareBeside(volumes, files)
+	err = rounds.repeat(func() error {
+		return inOrder(
+			bare.together(bareVolume.publish),
+			func() error { return took.time(bare.together(bareVolume.update)) },
+			bare.together(bareVolume.unpublish),
+		)
+	})
+	return took, err
 }
 
 // recover kills the driver and changes every Secret. It adds the time from
