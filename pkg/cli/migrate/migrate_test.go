@@ -76,6 +76,7 @@ func TestTextOfConversions(t *testing.T) {
 			assert.Equal(t, after, run(t, before).Text)
 			windows := func(s string) string { return manifest.BOM + strings.ReplaceAll(s, "\n", "\r\n") }
 			assert.Equal(t, windows(after), run(t, windows(before)).Text)
+			assert.Equal(t, 1, run(t, strings.ReplaceAll("# CR alone\n"+before, "\n", "\r")).Converted)
 			assert.Equal(t, migrate.Result{Text: after}, run(t, after), "a second run")
 
 			asJSON, err := yaml.YAMLToJSON([]byte(before))

@@ -148,7 +148,7 @@ func apply(text string, edits []edit) string {
 // aboveComments moves from the start of a line to that of the comments above it.
 func aboveComments(text string, start int) int {
 	for start > 0 {
-		previous := strings.LastIndexByte(text[:start-1], '\n') + 1
+		previous := strings.LastIndexAny(strings.TrimSuffix(text[:start-1], "\r"), "\r\n") + 1
 		if !strings.HasPrefix(strings.TrimSpace(text[previous:start]), "#") {
 			break
 		}
