@@ -40,8 +40,8 @@ metadata:
 spec:
   # A pod that the policy cannot handle keeps kubelet's volumes.
   failurePolicy: Ignore
-  # Webhooks run later, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # IfNeeded would run it twice for every pod. A volume that a webhook adds later stays kubelet's.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [{{ .operation }}]}

@@ -1,21 +1,19 @@
 {{- /* keymount migrate has the same rules, in pkg/cli/migrate/rules.go. TestPolicyAndMigrateAgree compares them. */}}
 {{- if and (include "keymount.policyAPI" .) (or (include "keymount.nodeAccess" .) (include "keymount.trustedNamespaces" . | fromJsonArray)) }}
 {{- include "keymount.policy" (dict "chart" . "name" "keymount" "operation" "CREATE") }}
-  matchConditions:
-    - name: has-volumes
-      expression: has(object.spec.volumes)
-    - name: not-windows-or-mirror
+  # These are not matchConditions, for which the API server would convert the pod twice more.
+  variables:
+    - name: servable
       expression: >-
+        has(object.spec.volumes) &&
         object.spec.?os.?name.orValue('') != 'windows' &&
         object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows' &&
         !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
     # A node may need such a pod before the driver can run, and a runtime class may be a sandbox.
-    - name: ordinary-or-labelled-itself
+    - name: needsOwnLabel
       expression: >-
-        object.metadata.?labels[?'keymount.dev/live'].hasValue() ||
-        !object.spec.?hostNetwork.orValue(false) && !has(object.spec.runtimeClassName) &&
-        !(object.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical'])
-  variables:
+        object.spec.?hostNetwork.orValue(false) || has(object.spec.runtimeClassName) ||
+        object.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical']
     - name: names
       expression: object.spec.volumes.map(v, v.name)
     - name: skipped
@@ -34,7 +32,7 @@
       expression: >-
         object.spec.volumes.map(v, !has(v.projected) ? [v] :
           has(v.projected.sources) && v.projected.sources != null ? v.projected.sources : [])
-    # No container mounts a companion, so a second pass finds nothing to do.
+    # No container mounts a companion, so a copy of a converted pod stays as it is.
     - name: chosen
       expression: >-
         object.spec.volumes.transformList(i, v,
@@ -62,6 +60,7 @@
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          !variables.servable || variables.needsOwnLabel && !object.metadata.?labels[?'keymount.dev/live'].hasValue() ||
           size(variables.chosen) == 0 ? [] :
           variables.chosen.map(v, JSONPatch{op: 'replace', path: '/spec/volumes/' + v.index + '/name', value: v.companion}) +
           variables.chosen.map(v, JSONPatch{op: 'add', path: '/spec/volumes/-', value: Object.spec.volumes{

@@ -219,29 +219,27 @@ metadata:
 spec:
   # A pod that the policy cannot handle keeps kubelet's volumes.
   failurePolicy: Ignore
-  # Webhooks run later, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # IfNeeded would run it twice for every pod. A volume that a webhook adds later stays kubelet's.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     # The driver's own pods cannot wait for the driver.
     objectSelector:
       matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [keymount]}]
-  matchConditions:
-    - name: has-volumes
-      expression: has(object.spec.volumes)
-    - name: not-windows-or-mirror
+  # These are not matchConditions, for which the API server would convert the pod twice more.
+  variables:
+    - name: servable
       expression: >-
+        has(object.spec.volumes) &&
         object.spec.?os.?name.orValue('') != 'windows' &&
         object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows' &&
         !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
     # A node may need such a pod before the driver can run, and a runtime class may be a sandbox.
-    - name: ordinary-or-labelled-itself
+    - name: needsOwnLabel
       expression: >-
-        object.metadata.?labels[?'keymount.dev/live'].hasValue() ||
-        !object.spec.?hostNetwork.orValue(false) && !has(object.spec.runtimeClassName) &&
-        !(object.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical'])
-  variables:
+        object.spec.?hostNetwork.orValue(false) || has(object.spec.runtimeClassName) ||
+        object.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical']
     - name: names
       expression: object.spec.volumes.map(v, v.name)
     - name: skipped
@@ -260,7 +258,7 @@ spec:
       expression: >-
         object.spec.volumes.map(v, !has(v.projected) ? [v] :
           has(v.projected.sources) && v.projected.sources != null ? v.projected.sources : [])
-    # No container mounts a companion, so a second pass finds nothing to do.
+    # No container mounts a companion, so a copy of a converted pod stays as it is.
     - name: chosen
       expression: >-
         object.spec.volumes.transformList(i, v,
@@ -288,6 +286,7 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          !variables.servable || variables.needsOwnLabel && !object.metadata.?labels[?'keymount.dev/live'].hasValue() ||
           size(variables.chosen) == 0 ? [] :
           variables.chosen.map(v, JSONPatch{op: 'replace', path: '/spec/volumes/' + v.index + '/name', value: v.companion}) +
           variables.chosen.map(v, JSONPatch{op: 'add', path: '/spec/volumes/-', value: Object.spec.volumes{
@@ -310,8 +309,8 @@ metadata:
 spec:
   # A pod that the policy cannot handle keeps kubelet's volumes.
   failurePolicy: Ignore
-  # Webhooks run later, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # IfNeeded would run it twice for every pod. A volume that a webhook adds later stays kubelet's.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
