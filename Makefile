@@ -8,7 +8,7 @@ FUZZTIME ?= 20s
 PROMTOOL ?= bin/promtool
 export VERSION
 
-E2E_IMAGES = bin/listener.tar bin/nginx.tar bin/alertmanager.tar
+E2E_IMAGES = bin/listener.tar bin/nginx.tar bin/alertmanager.tar bin/keymount-0.1.0.tar
 
 GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 
@@ -41,7 +41,7 @@ sanity: ## Run the stock csi-sanity binary against the driver and a stand-in con
 e2e: image $(E2E_IMAGES) ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
 	deploy/scripts/debian openssh-client openjdk-17-jdk-headless postgresql
 	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
-	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen
+	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen /bin/bash
 	test/node/node with bin/image.tar bin/probe.tar $(E2E_IMAGES) -- \
 		go test -tags e2e -count 1 -parallel 6 -timeout 45m -v $(if $(RUN),-run '$(value RUN)',-skip TestTokenRenewal) ./test/e2e
 
@@ -101,6 +101,13 @@ bin/alertmanager.tar: bin/alertmanager bin/alertmanager-root/usr/share/prometheu
 bin/listener.tar: $(wildcard test/listener/*.go test/listener/*/*.go)
 	CGO_ENABLED=0 go build -trimpath -o bin/listener ./test/listener
 	deploy/scripts/image busybox localhost/listener:1 $@ bin/listener
+
+# The first release, with its chart beside it, for the test of upgrading from it.
+bin/keymount-0.1.0.tar:
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \
+		git archive bcd5a64 | tar -x -C "$$source" && \
+		$(HELM) package "$$source/deploy/chart" --destination bin && \
+		VERSION=0.1.0 "$$source/deploy/scripts/image" driver localhost/keymount:0.1.0 $@
 
 generate: ## Write deploy/plain from the chart
 	plain=$$($(call PLAIN,1.35.0)) && echo "$$plain" >deploy/plain/keymount.yaml

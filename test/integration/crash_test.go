@@ -10,9 +10,32 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/keymount/keymount/test/harness"
+	"github.com/keymount/keymount/test/tracer"
 )
+
+// killAtStep has the driver killed at its step-th mutating call from now. The
+// function that it returns kills the driver if that has not come, and names the call.
+func (n *node) killAtStep(step int) (finish func() string) {
+	n.t.Helper()
+	driver := n.Driver
+	trace, err := tracer.HoldAtStep(driver.PID(), n.Dir, step)
+	require.NoError(n.t, err)
+	go func() {
+		select {
+		case <-trace.Holding:
+			_ = unix.Kill(driver.PID(), unix.SIGKILL)
+		case <-driver.Exited:
+		}
+	}()
+	return func() string {
+		n.Kill()
+		require.NoError(n.t, trace.Wait())
+		return trace.Held()
+	}
+}
 
 // crashCase is a volume that holds the Secret "db" twice, at its root and in a
 // directory. An update of it shortens, adds and removes a file in each.

@@ -7,6 +7,7 @@
 //	probe watch PATH...           collect inotify events
 //	probe hold FILE               keep a file open and mapped, and then read it both ways
 //	probe hammer FILE OPENS       read in four ways at once, at least OPENS times in all
+//	probe respawn PROGRAM...      run a program again whenever it ends
 //	probe old-kernel PROGRAM...   run a program as if Linux were older than 6.5
 //
 // Loop, watch, hold and hammer print "ready" and then go on until standard input ends.
@@ -18,6 +19,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/exec"
 	"strconv"
 	"syscall"
 
@@ -27,7 +29,7 @@ import (
 
 func main() {
 	if len(os.Args) < 3 {
-		log.Fatal("usage: probe visible|physical|loop|watch|hold|hammer|old-kernel PATH...")
+		log.Fatal("usage: probe visible|physical|loop|watch|hold|hammer|respawn|old-kernel PATH...")
 	}
 	result, err := run(os.Args[1], os.Args[2:])
 	if err == nil {
@@ -52,6 +54,15 @@ func run(command string, paths []string) (any, error) {
 			return nil, err
 		}
 		return observe.Hammer(untilTestEnds(), paths[0], opens), nil
+	case "respawn":
+		for {
+			cmd := exec.Command(paths[0], paths[1:]...)
+			cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
+			if err := cmd.Start(); err != nil {
+				return nil, err
+			}
+			log.Print(cmd.Wait())
+		}
 	case "old-kernel":
 		if err := oldkernel.Imitate(); err != nil {
 			return nil, err

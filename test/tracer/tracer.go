@@ -1,51 +1,69 @@
-package integration
+// Package tracer stops a running driver at one exact step of its work, with ptrace(2).
+package tracer
 
 import (
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unsafe"
 
-	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
 
-// tracer follows the driver's threads with ptrace(2) and kills it on entering
-// one system call that changes a filesystem. That call does not happen.
-type tracer struct {
-	pid       int
+// Trace follows the threads of a process that leads its process group.
+type Trace struct {
+	// Holding is closed once a thread is held.
+	Holding chan struct{}
+
+	pid, step int
 	dir       string // writes elsewhere go to sockets and the log
-	remaining int
-	// victim names the call at which the driver was killed, if it was.
-	victim string
+	ended     chan error
+
+	mu    sync.Mutex
+	steps []string
 }
 
-// killAtStep arms a tracer for the driver's step-th mutating call from now. The
-// function that it returns kills the driver if the tracer has not, and then
-// gives the tracer's victim.
-func (n *node) killAtStep(step int) (finish func() string) {
-	n.t.Helper()
-	tr := &tracer{pid: n.Driver.PID(), dir: n.Dir, remaining: step}
-	result := make(chan error, 1)
+// HoldAtStep holds the thread that enters the step-th system call from now that
+// changes a filesystem or a namespace. That call never happens.
+func HoldAtStep(pid int, dir string, step int) (*Trace, error) {
+	tr := &Trace{Holding: make(chan struct{}), pid: pid, step: step, dir: dir, ended: make(chan error, 1)}
+	attached := make(chan error)
 	go func() {
 		// Only the thread that attached may make further requests.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		result <- tr.attach()
-		result <- tr.follow()
+		attached <- tr.attach()
+		tr.ended <- tr.follow()
 	}()
-	require.NoError(n.t, <-result)
-	return func() string {
-		n.Kill()
-		require.NoError(n.t, <-result)
-		return tr.victim
-	}
+	return tr, <-attached
 }
 
-func (tr *tracer) attach() error {
+// Held names the call that is held, or returns "".
+func (tr *Trace) Held() string {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	if len(tr.steps) < tr.step {
+		return ""
+	}
+	return tr.steps[tr.step-1]
+}
+
+// Passed reports whether the process has come to a call of that name.
+func (tr *Trace) Passed(name string) bool {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return slices.Contains(tr.steps, name)
+}
+
+// Wait returns once the process has been killed.
+func (tr *Trace) Wait() error { return <-tr.ended }
+
+func (tr *Trace) attach() error {
 	for seen := map[int]bool{}; ; {
 		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", tr.pid))
 		if err != nil {
@@ -70,7 +88,7 @@ func (tr *tracer) attach() error {
 }
 
 // follow resumes each thread that stops, until none is left.
-func (tr *tracer) follow() error {
+func (tr *Trace) follow() error {
 	for {
 		var state unix.WaitStatus
 		tid, err := unix.Wait4(-tr.pid, &state, unix.WALL, nil)
@@ -83,8 +101,9 @@ func (tr *tracer) follow() error {
 			return err
 		}
 		signal := state.StopSignal()
-		if signal == unix.SIGTRAP|0x80 {
-			tr.inspect(tid)
+		if signal == unix.SIGTRAP|0x80 && tr.holds(tid) {
+			close(tr.Holding)
+			continue
 		}
 		if signal&^0x80 == unix.SIGTRAP {
 			signal = 0 // The stop is ptrace's own.
@@ -101,26 +120,32 @@ type syscallInfo struct {
 	args   [6]uint64
 }
 
-func (tr *tracer) inspect(tid int) {
+func (tr *Trace) holds(tid int) bool {
 	var call syscallInfo
 	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(call), uintptr(unsafe.Pointer(&call)), 0, 0)
 	if errno != 0 || call.op != unix.PTRACE_SYSCALL_INFO_ENTRY {
-		return
+		return false
 	}
-	if name := tr.mutation(call); name != "" {
-		if tr.remaining--; tr.remaining == 0 {
-			tr.victim = name
-			_ = unix.Kill(tr.pid, unix.SIGKILL)
-		}
+	name := tr.mutation(call)
+	if name == "" {
+		return false
 	}
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.steps = append(tr.steps, name)
+	return len(tr.steps) == tr.step
 }
 
 // mutation names the call if it can change a filesystem.
-func (tr *tracer) mutation(call syscallInfo) string {
+func (tr *Trace) mutation(call syscallInfo) string {
 	switch call.number {
 	case unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV:
 		if path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", tr.pid, call.args[0])); strings.HasPrefix(path, tr.dir+"/") {
 			return "write"
+		}
+	case unix.SYS_UNSHARE:
+		if call.args[0]&unix.CLONE_NEWNS != 0 {
+			return "unshare"
 		}
 	case unix.SYS_OPENAT:
 		if call.args[2]&(unix.O_CREAT|unix.O_TRUNC) != 0 {
