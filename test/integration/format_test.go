@@ -68,6 +68,13 @@ func writeFixture(t *testing.T, dir, listing string) {
 	}
 }
 
+func (v *volume) writeRecordFixture(body string) {
+	v.n.t.Helper()
+	require.NoError(v.n.t, os.WriteFile(
+		filepath.Join(v.n.StateDir(), fmt.Sprintf("%x", sha256.Sum256([]byte(v.dir)))),
+		fmt.Appendf(nil, `{"version":1,"crc32":%d,"volume":%s}`, crc32.ChecksumIEEE([]byte(body)), body), 0o600))
+}
+
 func TestFormatVersionOneIsAdoptedUnchanged(t *testing.T) {
 	t.Parallel()
 	for layout, listing := range map[string]string{"atomic": formatOneAtomic, "plain": formatOnePlain} {
@@ -83,9 +90,7 @@ func TestFormatVersionOneIsAdoptedUnchanged(t *testing.T) {
 			writeFixture(t, v.dir, listing)
 			mountFixture(t, n.StateDir(), "700")
 			body := strings.NewReplacer("$ID", v.ID(), "$TARGET", v.dir, "$LAYOUT", layout, "$UID", string(v.Pod.UID), "$TOKEN", v.Token).Replace(formatOneRecord)
-			require.NoError(t, os.WriteFile(
-				filepath.Join(n.StateDir(), fmt.Sprintf("%x", sha256.Sum256([]byte(v.dir)))),
-				fmt.Appendf(nil, `{"version":1,"crc32":%d,"volume":%s}`, crc32.ChecksumIEEE([]byte(body)), body), 0o600))
+			v.writeRecordFixture(body)
 			running := v.run("app")
 			before, nested := describe(t, v.dir), v.stat("nested").Ino
 			changes := watchChanges(t, v.dir, v.path("password"), v.path("pinned"))

@@ -71,6 +71,9 @@ func (m mapping) templateOptions(path string) template.Options {
 		string(template.Text), string(template.YAML), string(template.JSON), string(template.TOML), string(template.Properties)))}
 	if options.Syntax == "" {
 		options.Syntax, options.Implied = template.SyntaxFor(path), true
+		if m.unescaped && (options.Syntax == template.TOML || options.Syntax == template.Properties) {
+			options.Syntax = template.Text
+		}
 	}
 	switch pair := m.get("delimiters").list(); len(pair) {
 	case 0:

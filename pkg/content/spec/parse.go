@@ -22,12 +22,20 @@ type parser struct {
 	// names holds the attributes that a nameFrom has used.
 	names     map[string]Pattern
 	keystores int
+	// unescaped is set by ParseUnescaped.
+	unescaped bool
 }
 
 // Parse checks a volume's attributes, ignoring those that kubelet adds. Its
 // error joins every fault; Split takes it apart.
-func Parse(attributes map[string]string) (*Spec, error) {
-	p := &parser{spec: &Spec{}, names: map[string]Pattern{}}
+func Parse(attributes map[string]string) (*Spec, error) { return parse(attributes, false) }
+
+// ParseUnescaped is Parse for a volume that version 0.1 published, where .properties
+// and .toml templates are text by default. Their values may be escaped already.
+func ParseUnescaped(attributes map[string]string) (*Spec, error) { return parse(attributes, true) }
+
+func parse(attributes map[string]string, unescaped bool) (*Spec, error) {
+	p := &parser{spec: &Spec{}, names: map[string]Pattern{}, unescaped: unescaped}
 	if p.readAttributes(attributes) {
 		p.readSources()
 		p.readOptions()

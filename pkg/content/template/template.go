@@ -44,6 +44,10 @@ func SyntaxFor(file string) Syntax {
 		return YAML
 	case ".json":
 		return JSON
+	case ".toml":
+		return TOML
+	case ".properties":
+		return Properties
 	}
 	return Text
 }

@@ -78,6 +78,7 @@ func TestBadOptions(t *testing.T) {
 
 func TestSyntaxFor(t *testing.T) {
 	for path, want := range map[string]template.Syntax{
+		"a.properties": template.Properties, "Cargo.TOML": template.TOML,
 		"a/values.yaml": template.YAML, "A.YML": template.YAML, "c.json": template.JSON, "d.json/yaml": template.Text, "e.yaml.txt": template.Text,
 	} {
 		assert.Equal(t, want, template.SyntaxFor(path), path)

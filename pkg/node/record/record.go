@@ -24,6 +24,9 @@ type Volume struct {
 	// Name is the volume's name in its pod.
 	Name       string            `json:"name,omitempty"`
 	Attributes map[string]string `json:"attributes"`
+	// Escapes says that .properties and .toml templates escape their values by
+	// default. A volume that version 0.1 published lacks it for as long as it lives.
+	Escapes bool `json:"escapes,omitempty"`
 
 	Namespace      string `json:"namespace"`
 	Pod            string `json:"pod"`

@@ -30,7 +30,7 @@ func (v *volume) bind(pod *corev1.Pod) error {
 	}()
 	// Another volume's attributes are paid for, and parsed once, as if it were being published.
 	binding, err := render.Bind(s, pod, v.name, func(attributes map[string]string) (*spec.Spec, error) {
-		sibling, release := v.m.recipeFor(v.record.Namespace, attributes)
+		sibling, release := v.m.recipeFor(v.record.Namespace, attributes, v.record.Escapes)
 		releases = append(releases, release)
 		if err := sibling.claim.Grow(sibling.size()); err != nil {
 			return nil, err

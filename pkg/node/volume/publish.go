@@ -90,7 +90,7 @@ func (m *Manager) start(ctx context.Context, req Request) (_ *volume, err error)
 		return nil, fault.Errorf(fault.UnknownPod, "the target path belongs to pod UID %q, not %q: the CSIDriver must have podInfoOnMount: true", podUID, req.Pod.UID)
 	}
 	v := m.newVolume(record.Volume{
-		ID: req.ID, Target: req.Target, Name: name, Attributes: req.Attributes,
+		ID: req.ID, Target: req.Target, Name: name, Attributes: req.Attributes, Escapes: true,
 		Namespace: req.Pod.Namespace, Pod: req.Pod.Name, PodUID: string(req.Pod.UID), ServiceAccount: req.Pod.ServiceAccount,
 		FSGroup: req.FSGroup, Token: req.Token, TokenReceived: time.Now(), Secret: req.Secret,
 	})

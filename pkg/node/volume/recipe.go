@@ -29,20 +29,25 @@ type recipe struct {
 type recipeKey struct {
 	namespace  string
 	attributes [sha256.Size]byte
+	escapes    bool
 }
 
-func (m *Manager) recipeFor(namespace string, attributes map[string]string) (r *recipe, drop func()) {
+func (m *Manager) recipeFor(namespace string, attributes map[string]string, escapes bool) (r *recipe, drop func()) {
+	parse := spec.Parse
+	if !escapes {
+		parse = spec.ParseUnescaped
+	}
 	hash := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		_, _ = fmt.Fprintf(hash, "%d %d %s%s", len(name), len(attributes[name]), name, attributes[name])
 	}
-	return m.recipes.Get(recipeKey{namespace, [sha256.Size]byte(hash.Sum(nil))}, func() *recipe {
+	return m.recipes.Get(recipeKey{namespace, [sha256.Size]byte(hash.Sum(nil)), escapes}, func() *recipe {
 		return &recipe{
 			attributes: attributes,
 			claim:      m.Budget.Claim(namespace),
 			parse: sync.OnceValues(func() (s *spec.Spec, err error) {
 				err = fault.Guard(func() error {
-					s, err = spec.Parse(attributes)
+					s, err = parse(attributes)
 					return err
 				})
 				return s, err

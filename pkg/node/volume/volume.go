@@ -81,7 +81,7 @@ func (m *Manager) newVolume(rec record.Volume) *volume {
 	}
 	var dropTenant, dropRecipe func()
 	v.tenant, dropTenant = m.tenants.Get(rec.Namespace, newTenant)
-	v.recipe, dropRecipe = m.recipeFor(rec.Namespace, rec.Attributes)
+	v.recipe, dropRecipe = m.recipeFor(rec.Namespace, rec.Attributes, rec.Escapes)
 	v.record.Attributes = v.recipe.attributes
 	v.cleanups = []func(){dropTenant, dropRecipe, v.claim.Release, v.files.claim.Release}
 	v.joinReloads()
