@@ -89,3 +89,14 @@ tests:
       - expr: count by (alertname, node, reason) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="KeymountPublishesFailing",node="a",reason="Forbidden"}', value: 1}]
+
+  - name: a reload that keeps failing, and one that only waits
+    interval: 1m
+    input_series:
+      - {series: 'up{job="keymount",node="a"}', values: 1+0x10}
+      - {series: 'keymount_lagging_volumes{node="a",reason="ReloadFailed"}', values: 0 1+0x10}
+      - {series: 'keymount_lagging_volumes{node="b",reason="ReloadPending"}', values: 1+0x10}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="KeymountReloadFailing",node="a"}', value: 1}]

@@ -96,6 +96,55 @@ func TestOnlyAChangeToTheFilesIsReloaded(t *testing.T) {
 	n.requireEmpty()
 }
 
+func TestKillAtEveryStepBeforeAReload(t *testing.T) {
+	t.Parallel()
+	for _, layout := range layouts() {
+		t.Run(layout, func(t *testing.T) {
+			n := newStoppedNode(t)
+			n.NoRaceDetector = true
+			n.start()
+			v := n.running(fromDB("layout", layout), withReload(hupToApp))
+			c, app := v.application()
+			c.Report()
+			unsignalled := 0
+			for step, victim := 1, "none yet"; victim != ""; step++ {
+				value := fmt.Sprint(harness.Marker, "step", step)
+				finish := n.killAtStep(step)
+				version := n.secret("db", password(value))
+				n.eventually(func(c *assert.CollectT) {
+					_, err := n.Status()
+					assert.True(c, err != nil || slices.Contains(app.Loaded(), value))
+				})
+				victim = finish()
+				if victim == "signal" {
+					require.Equal(t, value, c.read(t, harness.MountPath+"/password"))
+					require.NotContains(t, app.Loaded(), value)
+					unsignalled++
+				}
+				n.start()
+				v.awaitReloaded(version)
+				n.eventually(func(c *assert.CollectT) { assert.Contains(c, app.Loaded(), value, "killed at %s", victim) })
+			}
+			assert.Positive(t, unsignalled, "the driver was never killed between the write and the signal")
+			assert.NotContains(t, app.Loaded(), v1)
+		})
+	}
+}
+
+func TestAReloadWaitsForASubPathThatAContainerStartedOnTooEarly(t *testing.T) {
+	n := newNode(t)
+	v := n.running(fromDB(), withSubPath("password"), withReload(hupToApp))
+	c := v.create("app")
+	n.secret("db", password(v2))
+	v.awaitLag(status.ReloadPending, "")
+	time.Sleep(20 * time.Millisecond)
+	// It starts after the change, but on the file that kubelet bound before it.
+	app, err := c.StartApplication("/etc/password")
+	require.NoError(t, err)
+	c.Report()
+	n.awaitLoaded(app, v2)
+}
+
 func TestAReloadGoesByWhenAContainerStartedAndNotByItsStatus(t *testing.T) {
 	n := newNode(t)
 	v := n.running(fromDB(), withReload(hupToApp))

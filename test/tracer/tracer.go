@@ -136,7 +136,7 @@ func (tr *Trace) holds(tid int) bool {
 	return len(tr.steps) == tr.step
 }
 
-// mutation names the call if it can change a filesystem.
+// mutation names the call if it can change a filesystem, or signals an application.
 func (tr *Trace) mutation(call syscallInfo) string {
 	switch call.number {
 	case unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV:
@@ -146,6 +146,10 @@ func (tr *Trace) mutation(call syscallInfo) string {
 	case unix.SYS_UNSHARE:
 		if call.args[0]&unix.CLONE_NEWNS != 0 {
 			return "unshare"
+		}
+	case unix.SYS_PIDFD_SEND_SIGNAL:
+		if call.args[1] != 0 {
+			return "signal"
 		}
 	case unix.SYS_OPENAT:
 		if call.args[2]&(unix.O_CREAT|unix.O_TRUNC) != 0 {

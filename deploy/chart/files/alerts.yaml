@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: A volume on {{ $labels.node }} has not followed its sources for over 5 minutes.
           description: "`keymount status` names the pod and the reason, as does the pod's VolumeStale Event."
+      - alert: KeymountReloadFailing
+        expr: keymount_lagging_volumes{reason="ReloadFailed"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An application on {{ $labels.node }} has not taken its new files for 5 minutes.
+          description: "`keymount status` names the pod and the reason, as does the pod's ReloadFailed Event."
       - alert: KeymountVolumeUntracked
         expr: keymount_untracked_volumes > 0
         for: 10m

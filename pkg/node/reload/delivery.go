@@ -27,7 +27,7 @@ const (
 	// grace is how long a ready application may seem not to be listening before that counts as failure.
 	grace = 10 * time.Second
 	// A failure's Event is repeated before the API server drops it, by default after an hour.
-	announceEvery = 30 * time.Minute
+	announceEvery = 10 * time.Minute
 )
 
 // delivery is one action of one pod, for as long as it is owed. Its fields are guarded by the pod's lock.

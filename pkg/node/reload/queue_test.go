@@ -278,7 +278,7 @@ func TestAFailureBacksOffAndIsAnnounced(t *testing.T) {
 		write(p.a, Update{})
 		assert.Equal(t, failed, lags(p.a))
 		assert.Len(t, p.sent(time.Minute), 9)
-		assert.Len(t, p.sent(10*time.Minute), 20)
+		assert.Len(t, p.sent(5*time.Minute), 10)
 		assert.Equal(t, []string{"ReloadFailed"}, p.announced())
 		p.sent(announceEvery)
 		assert.Len(t, p.announced(), 2)

@@ -80,11 +80,12 @@ func (v *volume) refresh(since time.Time) {
 		writeErr = cmp.Or(writeErr, settleErr)
 	}
 	containers := v.files.settle()
-	v.updated(in, err, writeErr == nil && !containers.Behind)
-	switch {
-	case postponed:
+	if postponed {
 		v.after(max(result.Again, time.Millisecond))
 		return
+	}
+	v.updated(in, err, writeErr == nil && !containers.Behind)
+	switch {
 	case writeErr != nil && !errors.Is(writeErr, tmpfs.ErrNotMounted):
 		retry = wait.Jitter(writeRetry, 1)
 	case err == nil && writeErr == nil && !containers.Behind && containers.Err == nil:
