@@ -47,10 +47,11 @@ func TestKeystores(t *testing.T) {
 		return got.Files[0].Data
 	}
 	const whole = "cert: @crt , key: @key , password: @pw , alias: web, ca: [ ?gone , @ca ]"
-	_, leaf, chain, err := pkcs12.DecodeChain(file(whole), "hunter2")
+	first := file(whole)
+	_, leaf, chain, err := pkcs12.DecodeChain(first, "hunter2")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"leaf", "root"}, []string{leaf.Subject.CommonName, chain[0].Subject.CommonName})
-	assert.Equal(t, file(whole), file(whole))
+	assert.Equal(t, first, file(whole))
 
 	for password, fields := range map[string]string{"": "ca: [ @ca , @crt ]", "changeit": "ca: [ @ca , @crt ], password: {value: changeit}"} {
 		trusted, err := pkcs12.DecodeTrustStore(file(fields), password)

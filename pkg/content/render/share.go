@@ -50,8 +50,8 @@ func (d *digest) add(v reflect.Value) {
 		d.add(v.Elem())
 	case kind == reflect.Struct:
 		d.write(1, "")
-		for i := range v.NumField() {
-			d.add(v.Field(i))
+		for _, field := range v.Fields() {
+			d.add(field)
 		}
 	case kind == reflect.Slice:
 		d.write(1+int64(v.Len()), "")

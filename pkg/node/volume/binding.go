@@ -22,16 +22,16 @@ func (v *volume) bind(pod *corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	var releases []func()
+	var drops []func()
 	defer func() {
-		for _, release := range releases {
-			release()
+		for _, drop := range drops {
+			drop()
 		}
 	}()
 	// Another volume's attributes are paid for, and parsed once, as if it were being published.
 	binding, err := render.Bind(s, pod, v.name, func(attributes map[string]string) (*spec.Spec, error) {
-		sibling, release := v.m.recipeFor(v.record.Namespace, attributes, v.record.Escapes)
-		releases = append(releases, release)
+		sibling, drop := v.m.recipeFor(v.record.Namespace, attributes, v.record.Escapes)
+		drops = append(drops, drop)
 		if err := sibling.claim.Grow(sibling.size()); err != nil {
 			return nil, err
 		}
