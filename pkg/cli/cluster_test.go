@@ -140,7 +140,7 @@ Secret "shop/db" version 10: 1 volume current, 1 behind.
 shop        b     creds    b      frozen   keeps its first contents until the pod is replaced
 Secret "shop/db" version 10: 1 volume current, 0 behind, 1 frozen.
 `},
-		"wait cm db":     {stdout: "No pod uses ConfigMap \"shop/db\".\n"},
+		"wait cm db":     {stdout: "No pod holds ConfigMap \"shop/db\".\n"},
 		"status -n else": {stderr: "No Keymount volumes are mounted in namespace \"else\".\n"},
 	} {
 		assert.Equal(t, want, run(t, "", line+cluster), line)

@@ -213,7 +213,7 @@ func writeProgress(w io.Writer, p rotation.Progress, filesOnly bool) error {
 	case unused && filesOnly:
 		summary = "No Keymount volume uses " + strings.Join(names, " or ")
 	case unused:
-		summary = "No pod uses " + strings.Join(names, " or ")
+		summary = "No pod holds " + strings.Join(names, " or ")
 	case filesOnly:
 		summary += fmt.Sprintf(", %d frozen", len(p.Frozen))
 	}

@@ -198,7 +198,7 @@ func TestStatusAndWait(t *testing.T) {
 
 	version := s.kubectl("get", "secret", "db", "--output", "jsonpath={.metadata.resourceVersion}")
 	assert.Regexp(t, `(?m)^app +frozen +node1 +frozen .*\napp +live +node1 +fresh +secret/db@`+version+"$", s.keymount("", "status"))
-	assert.Contains(t, s.keymount("", "wait", "secret/unused"), "No pod uses")
+	assert.Contains(t, s.keymount("", "wait", "secret/unused"), "No pod holds")
 	_, err := s.tryKeymount("", "wait", "secret/bd", "-n", s.namespace)
 	require.ErrorContains(t, err, `exit status 2: error: reading Secret`)
 

@@ -10,14 +10,21 @@ import (
 
 	"github.com/keymount/keymount/pkg/cli/fleet"
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/status"
 )
 
+// lagPatience is how long a lag lasts before it is worth a restart. A container that
+// has just ended is as invisible to the driver as one in a sandbox.
+const lagPatience = 5 * time.Second
+
 // judge decides who holds the changed objects. In doubt, they hold the old value.
 type judge struct {
-	changes    map[spec.Ref]*change
-	filesOnly  bool
+	changes   map[spec.Ref]*change
+	filesOnly bool
+	// These are by pod UID and volume name.
 	deliveries map[[2]string]delivery
+	stuckSince map[[2]string]time.Time
 }
 
 // delivery follows the publishes of one volume.
@@ -88,7 +95,7 @@ func (j *judge) site(s *fleet.Site) (v Verdict) {
 			v.Frozen = append(v.Frozen, e)
 			continue
 		}
-		e.Reason, e.Restart = j.volume(volume, e.pod)
+		j.volume(volume, &e)
 		v.add(e)
 	}
 	return v
@@ -98,39 +105,54 @@ func (j *judge) changeOf(source status.Source) *change {
 	return j.changes[spec.Ref{Kind: spec.Kind(source.Kind), Namespace: source.Namespace, Name: source.Name}]
 }
 
-// volume says why a volume is behind, if it is, and whether only a new pod can
-// catch up. pod is nil if the last survey lacks it.
-func (j *judge) volume(v *status.Volume, pod *fleet.Pod) (reason string, restart bool) {
-	// newPod is whether the pod was set up after every change that concerns it.
-	newPod := func() bool {
-		return pod != nil && !slices.ContainsFunc(v.Sources, func(source status.Source) bool {
-			c := j.changeOf(source)
-			return c != nil && c.orderOfPod(pod) != after
-		})
-	}
+// volume says in e why a volume is behind, if it is. e.pod is nil if the last survey lacks it.
+func (j *judge) volume(v *status.Volume, e *Entry) {
 	switch v.State {
 	case status.Fresh:
-		reason = j.oldSource(v, pod)
+		e.Reason = j.oldSource(v, e.pod)
 	case status.Frozen:
-		if reason = j.oldSource(v, pod); reason != "" && !newPod() {
-			return "frozen, and " + reason, true
+		if reason := j.oldSource(v, e.pod); reason != "" && !j.isNew(e.pod, v) {
+			e.Reason, e.Restart, e.final = "frozen, and "+reason, true, true
 		}
-		return "", false
+		return
 	case status.Publishing:
-		reason = "is still being published, perhaps from the old version"
+		e.Reason = "is still being published, perhaps from the old version"
 	default:
-		reason = fmt.Sprintf("%s (%s): %s", v.State, v.Reason, v.Message)
+		e.Reason = fmt.Sprintf("%s (%s): %s", v.State, v.Reason, v.Message)
+		if v.Reason != string(fault.SubPath) {
+			return // A new pod would fail on the same sources.
+		}
 	}
 	for _, lag := range v.Lags {
+		isReload := lag.Reason == status.ReloadPending || lag.Reason == status.ReloadFailed
 		switch {
-		case reason != "":
-		case j.filesOnly && (lag.Reason == status.ReloadPending || lag.Reason == status.ReloadFailed):
-		case lag.Reason == status.ContainerUnseen && newPod(): // Even a copy is of the new files.
-		default:
-			reason, restart = lag.String(), lag.Reason == status.ContainerUnseen
+		case isReload && j.filesOnly:
+		case lag.Reason == status.ContainerUnseen && j.isNew(e.pod, v): // Even a copy is of the new files.
+		case lag.Restart:
+			e.Reason, e.Restart = lag.String(), j.hasLasted(v)
+			return
+		case e.Reason == "" || lag.Reason == status.SubPathBehind:
+			e.Reason = lag.String()
 		}
 	}
-	return reason, restart
+	delete(j.stuckSince, [2]string{v.PodUID, v.Name})
+}
+
+// isNew reports whether a pod was set up after every change that concerns its volume.
+func (j *judge) isNew(pod *fleet.Pod, v *status.Volume) bool {
+	return pod != nil && !slices.ContainsFunc(v.Sources, func(source status.Source) bool {
+		c := j.changeOf(source)
+		return c != nil && c.orderOfPod(pod) != after
+	})
+}
+
+// hasLasted notes that a volume's lag calls for a restart, and reports whether it has for long enough.
+func (j *judge) hasLasted(v *status.Volume) bool {
+	key := [2]string{v.PodUID, v.Name}
+	if j.stuckSince[key].IsZero() {
+		j.stuckSince[key] = time.Now()
+	}
+	return time.Since(j.stuckSince[key]) >= lagPatience
 }
 
 // oldSource says which source of a volume may be older than its change.

@@ -16,6 +16,8 @@ type Entry struct {
 	Restart bool `json:"needsRestart,omitempty"`
 
 	pod *fleet.Pod
+	// final says that the driver will never have more to say of this volume.
+	final bool
 }
 
 // Verdict sorts entries by what they hold.

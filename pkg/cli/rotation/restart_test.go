@@ -13,6 +13,8 @@ import (
 
 	"github.com/keymount/keymount/pkg/cli/fleet"
 	"github.com/keymount/keymount/pkg/cli/rotation"
+	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/status"
 )
 
 // deployment has two old pods, which go 10 s after a restart. It is available again after a minute.
@@ -87,5 +89,38 @@ func TestRestartSaysWhatItCannotRoll(t *testing.T) {
 		p := wait(t, d, rotation.Options{Restart: true})
 		assert.Empty(t, d.restarts, want)
 		assert.Contains(t, p.Behind[0].Reason, want)
+	}
+}
+
+func TestRestartsForALagOnlyIfItLastsAndANewPodWouldHelp(t *testing.T) {
+	for name, c := range map[string]struct {
+		lasts    time.Duration
+		lag      status.Lag
+		stale    fault.Reason
+		restarts int
+	}{
+		"sandbox":                 {time.Hour, status.Lag{Reason: status.ContainerUnseen, Restart: true}, "", 1},
+		"container that ended":    {2 * time.Second, status.Lag{Reason: status.ContainerUnseen, Restart: true}, "", 0},
+		"driver is still looking": {time.Hour, status.Lag{Reason: status.ContainerUnseen}, "", 0},
+		"failed reload":           {time.Hour, status.Lag{Reason: status.ReloadFailed}, "", 0},
+		"stuck subPath":           {time.Hour, status.Lag{Reason: status.SubPathBehind, Restart: true}, fault.SubPath, 1},
+		"sandbox, broken source":  {time.Hour, status.Lag{Reason: status.ContainerUnseen, Restart: true}, fault.Missing, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d, start := newDeployment(), time.Now()
+			d.pods = d.pods[:1]
+			d.pods[0].UID, d.pods[0].Copies = "uid", nil
+			d.answer = func(s *fleet.Site) {
+				v := hold(s, status.Fresh, "100")
+				if time.Since(start) < c.lasts {
+					v.Lags = []status.Lag{c.lag}
+				}
+				if c.stale != "" {
+					v.State, v.Reason = status.Stale, string(c.stale)
+				}
+			}
+			wait(t, d, rotation.Options{Restart: true, Timeout: time.Minute})
+			assert.Len(t, d.restarts, c.restarts, name)
+		})
 	}
 }

@@ -18,6 +18,8 @@ import (
 const (
 	firstPause = 100 * time.Millisecond
 	maxPause   = 2 * time.Second
+	// An ask through a pod costs the API server four writes.
+	pausePerPod = 50 * time.Millisecond
 	// Listing every pod is the costly request. A list serves for this many times as
 	// long as it took, up to maxListAge.
 	listAgeFactor = 20
@@ -76,7 +78,7 @@ func Wait(ctx context.Context, cluster Cluster, opts Options) (Progress, error) 
 		}
 		progress := w.progress(ctx)
 		w.Observe(progress)
-		if len(progress.Behind) == 0 || !time.Now().Before(deadline) || !pause(ctx, min(delay, time.Until(deadline))) {
+		if len(progress.Behind) == 0 || !time.Now().Before(deadline) || !pause(ctx, min(w.rest(delay), time.Until(deadline))) {
 			return progress, nil
 		}
 		if !time.Now().Before(w.surveyExpiry) {
@@ -88,7 +90,7 @@ func Wait(ctx context.Context, cluster Cluster, opts Options) (Progress, error) 
 // begin reads the objects and then the pods, so a pod that the list lacks starts
 // on these versions or later ones.
 func (w *waiter) begin(ctx context.Context) error {
-	w.judge = judge{changes: map[spec.Ref]*change{}, filesOnly: w.FilesOnly, deliveries: map[[2]string]delivery{}}
+	w.judge = judge{changes: map[spec.Ref]*change{}, filesOnly: w.FilesOnly, deliveries: map[[2]string]delivery{}, stuckSince: map[[2]string]time.Time{}}
 	listed := map[string]bool{}
 	for _, ref := range w.Objects {
 		c, err := readChange(ctx, w.cluster, ref)
@@ -116,13 +118,24 @@ func (w *waiter) resurvey(ctx context.Context) error {
 	return err
 }
 
-// ask judges anew the sites whose answer can still matter.
-func (w *waiter) ask(ctx context.Context) error {
-	open := slices.DeleteFunc(slices.Clone(w.survey.Sites), func(s *fleet.Site) bool {
-		// Files never go backwards, and a pod that needs a restart has no more to say.
+// open lists the sites whose answer can still matter.
+func (w *waiter) open() []*fleet.Site {
+	return slices.DeleteFunc(slices.Clone(w.survey.Sites), func(s *fleet.Site) bool {
+		// Files never go backwards, and a frozen volume changes only by going.
 		verdict, asked := w.verdicts[s.Key()]
-		return asked && !slices.ContainsFunc(verdict.Behind, func(e Entry) bool { return s.Pod == nil || !e.Restart })
+		return asked && !slices.ContainsFunc(verdict.Behind, func(e Entry) bool { return s.Pod == nil || !e.final })
 	})
+}
+
+// rest lengthens a pause by the pods that are to be asked after it.
+func (w *waiter) rest(delay time.Duration) time.Duration {
+	pods := slices.DeleteFunc(w.open(), func(s *fleet.Site) bool { return s.Pod == nil })
+	return max(delay, time.Duration(len(pods))*pausePerPod)
+}
+
+// ask judges the open sites anew.
+func (w *waiter) ask(ctx context.Context) error {
+	open := w.open()
 	err := w.cluster.Ask(ctx, open)
 	for _, s := range open {
 		s.Err = cmp.Or(s.Err, err)

@@ -126,7 +126,7 @@ func TestVerdicts(t *testing.T) {
 		"reload pending":         {lags(status.ReloadPending), "behind", "current"},
 		"reload failed":          {lags(status.ReloadFailed), "behind", "current"},
 		"old subPath":            {lags(status.SubPathBehind), "behind", "behind"},
-		"sandbox":                {lags(status.ContainerUnseen), "restart", "restart"},
+		"sandbox":                {lags(status.ContainerUnseen), "behind", "behind"},
 		"unknown lag":            {lags("New"), "behind", "behind"},
 		"other kind":             {func(s *fleet.Site) { hold(s, status.Stale, "1").Sources[0].Kind = "ConfigMap" }, "unused", "unused"},
 		"other object":           {func(s *fleet.Site) { hold(s, status.Stale, "1").Sources[0].Namespace = "x" }, "unused", "unused"},
