@@ -65,6 +65,7 @@ func scenarios() []scenario {
 		scenario{"real", "admission", "what the label adds to creating a pod", (*bench).admission},
 		scenario{"real", "ready", "time to Ready of a pod with four volumes, with and without the label", (*bench).ready},
 		scenario{"real", "pods", "update delay and API requests, beside kubelet's own volume; status and wait", (*bench).running},
+		scenario{"real", "remount", "an update until a node's containers read it through a subPath, beside the whole volume", (*bench).remounts},
 		scenario{"real", "reload", "a change until 1 and a node's applications are signalled, beside two kinds of sidecar", (*bench).reloads},
 	)
 }

@@ -37,6 +37,16 @@ type watched struct{ file, dir, name string }
 // untilShown adds the time from calling cause until file holds mark in every
 // volume. It reads the files after the clock has stopped.
 func untilShown(ctx context.Context, took *samples, volumes []string, file string, mark []byte, cause func() error) (err error) {
+	files := make([]watched, len(volumes))
+	for i, volume := range volumes {
+		if files[i], err = watchedIn(volume, file); err != nil {
+			return err
+		}
+	}
+	return untilAllHold(ctx, took, files, mark, cause)
+}
+
+func untilAllHold(ctx context.Context, took *samples, files []watched, mark []byte, cause func() error) (err error) {
 	o := observer{pending: map[int]watched{}}
 	for _, fd := range []*int{&o.queue, &o.alarm} {
 		if *fd, err = unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC); err != nil {
@@ -44,10 +54,12 @@ func untilShown(ctx context.Context, took *samples, volumes []string, file strin
 		}
 		defer unix.Close(*fd)
 	}
-	for _, volume := range volumes {
-		if err := o.add(volume, file); err != nil {
-			return err
+	for _, w := range files {
+		descriptor, err := unix.InotifyAddWatch(o.queue, w.dir, changeEvents)
+		if err != nil {
+			return os.NewSyscallError("inotify_add_watch", err)
 		}
+		o.pending[descriptor] = w
 	}
 	ctx, cancel := context.WithTimeout(ctx, cluster.Patience)
 	defer cancel()
@@ -60,7 +72,7 @@ func untilShown(ctx context.Context, took *samples, volumes []string, file strin
 	var elapsed time.Duration
 	for len(behind) > 0 {
 		if err := o.wait(ctx); err != nil {
-			return fmt.Errorf("%d of %d volumes do not show the update: %w", len(o.pending), len(volumes), err)
+			return fmt.Errorf("%d of %d volumes do not show the update: %w", len(o.pending), len(files), err)
 		}
 		elapsed = time.Since(start)
 		// A volume may have changed to an earlier value.
@@ -74,19 +86,17 @@ func untilShown(ctx context.Context, took *samples, volumes []string, file strin
 	return nil
 }
 
-func (o *observer) add(volume, file string) error {
+func watchedIn(volume, file string) (watched, error) {
 	w := watched{filepath.Join(volume, file), volume, "..data"}
 	path, err := filepath.EvalSymlinks(w.file)
 	if err != nil {
-		return err
+		return w, err
 	}
 	// Only the name tells a generation, because ..data may have moved on already.
 	if !generationPath.MatchString(path) {
 		w.dir, w.name = filepath.Split(path)
 	}
-	descriptor, err := unix.InotifyAddWatch(o.queue, w.dir, changeEvents)
-	o.pending[descriptor] = w
-	return os.NewSyscallError("inotify_add_watch", err)
+	return w, nil
 }
 
 // wait returns once nothing is pending.

@@ -109,8 +109,9 @@ func Hold(wait func(), file string) (string, error) {
 	wait()
 	read := make([]byte, len(mapped)+maxValue)
 	size, err := readInPieces(fd, read)
-	if err == nil && string(read[:size]) != string(mapped) {
-		err = fmt.Errorf("the descriptor gives %d bytes that differ from the %d that are mapped", size, len(mapped))
+	held := string(mapped)
+	if err == nil && string(read[:size]) != held {
+		err = fmt.Errorf("the descriptor gives %d bytes that differ from the %d that are mapped", size, len(held))
 	}
-	return string(mapped), errors.Join(err, unix.Munmap(mapped))
+	return held, errors.Join(err, unix.Munmap(mapped))
 }
