@@ -40,6 +40,7 @@ sanity: ## Run the stock csi-sanity binary against the driver and a stand-in con
 
 e2e: image $(E2E_IMAGES) ## Run real pods on a one-node cluster, as root (RUN=regexp selects, and RUN=. adds a 12-minute test; KEEP=1 keeps the cluster)
 	deploy/scripts/debian openssh-client openjdk-17-jdk-headless postgresql
+	ln -sf "$$(deploy/scripts/conda nodejs nodejs=24)/node" bin/node
 	CGO_ENABLED=0 go build -trimpath -o bin/probe ./test/e2e/probe
 	deploy/scripts/image busybox localhost/probe:1 bin/probe.tar bin/probe /usr/bin/ssh-keygen /bin/bash
 	test/node/node with bin/image.tar bin/probe.tar $(E2E_IMAGES) -- \
