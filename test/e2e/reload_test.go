@@ -134,12 +134,12 @@ func TestApplicationsThatMisbehaveFailAlone(t *testing.T) {
 	s := parallel(t)
 	other := newScene(t)
 	serve, post := listening("exec listener serve /creds/password"), "- httpPost: {port: 8080, path: '%s'}\n"
-	faults := "- httpPost: {port: 8081, path: /nobody}\n"
+	faults := []string{"- httpPost: {port: 8081, path: /nobody}\n"}
 	for _, path := range []string{"/hang?1", "/hang?2", "/hang?3", "/hang?4", "/flood", "/refuse"} {
-		faults += fmt.Sprintf(post, path)
+		faults = append(faults, fmt.Sprintf(post, path))
 	}
 	creds := s.database()
-	bad := s.create("bad", creds, serve, reloading(faults))
+	bad := s.create("bad", creds, serve, reloading(strings.Join(faults, "")))
 	neighbours := []*pod{
 		s.create("good", creds, serve, reloading(fmt.Sprintf(post, "/reload"))),
 		other.create("good", other.database(), serve, reloading(fmt.Sprintf(post, "/reload"))),

@@ -245,12 +245,12 @@ func TestAPodOnTheNodesNetworkGetsNoRequest(t *testing.T) {
 func TestRequestsThatHangTakeNoTurnFromANeighbour(t *testing.T) {
 	n := newNode(t)
 	const hanging = 8
-	var annotation string
+	var annotation strings.Builder
 	for i := range hanging {
-		annotation += fmt.Sprintf("- httpPost: {port: 8080, path: /%d}\n", i)
+		fmt.Fprintf(&annotation, "- httpPost: {port: 8080, path: /%d}\n", i)
 	}
 	var open atomic.Int64
-	bad := n.running(fromDB(), withReload(annotation))
+	bad := n.running(fromDB(), withReload(annotation.String()))
 	bad.run("app").listen("127.0.0.1:8080", func(_ http.ResponseWriter, r *http.Request) {
 		open.Add(1)
 		<-r.Context().Done()

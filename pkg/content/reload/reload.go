@@ -4,6 +4,7 @@ package reload
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -106,6 +107,14 @@ func (c *checker) refuse(word spec.Word, format string, args ...any) {
 	c.faults.Addf(word.Place, fault.Invalid, format, args...)
 }
 
+// suggest serves only the first few faults, since a pod can have thousands of names to compare.
+func (c *checker) suggest(word spec.Word, names iter.Seq[string]) string {
+	if c.faults.Len() >= 3 {
+		return ""
+	}
+	return spec.Suggest(word.Text, names)
+}
+
 func (c *checker) rule(entry spec.Reload) Rule {
 	rule := Rule{Action: Action{Container: entry.Container.Text, Signal: entry.Signal, Process: entry.Process, Path: entry.Path}}
 	container := c.container(entry.Container)
@@ -135,7 +144,7 @@ func (c *checker) container(name spec.Word) *corev1.Container {
 		names = append(names, c.containers[i].Name)
 	}
 	if name.Text != "" {
-		c.refuse(name, "the pod has no container %.80q%s; name one of its containers", name.Text, spec.Suggest(name.Text, slices.Values(names)))
+		c.refuse(name, "the pod has no container %.80q%s; name one of its containers", name.Text, c.suggest(name, slices.Values(names)))
 	}
 	return nil
 }
@@ -143,7 +152,7 @@ func (c *checker) container(name spec.Word) *corev1.Container {
 func (c *checker) volume(name spec.Word) string {
 	switch served, exists := c.served[name.Text]; {
 	case !exists:
-		c.refuse(name, "the pod has no volume %.80q%s; name one of its Keymount volumes", name.Text, spec.Suggest(name.Text, maps.Keys(c.served)))
+		c.refuse(name, "the pod has no volume %.80q%s; name one of its Keymount volumes", name.Text, c.suggest(name, maps.Keys(c.served)))
 	case !served:
 		c.refuse(name, "volume %q does not come from Keymount, so its changes are not seen; make it a Keymount volume, or remove it here", name.Text)
 	}

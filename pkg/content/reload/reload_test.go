@@ -95,8 +95,9 @@ func TestFaults(t *testing.T) {
 		"- {httpPost: {port: 65536, path: /}}":                           "is not a port",
 		"- {container: nginx, httpPost: {port: admin, path: /}}":         "is not a port",
 
-		strings.Repeat("- {container: nginx, signal: HUP}\n", spec.MaxReloadEntries+1): "over the limit of 16",
-		strings.Repeat("#", spec.MaxReloadBytes+1):                                     "over the limit of 8 KiB",
+		strings.Repeat("- {container: nginx, signal: HUP}\n", spec.MaxReloadEntries+1):                          "over the limit of 16",
+		"- {container: nginx, signal: HUP, volumes: [" + strings.Repeat("tls,", spec.MaxReloadVolumes+1) + "]}": "over the limit of 64",
+		strings.Repeat("#", spec.MaxReloadBytes+1):                                                              "over the limit of 8 KiB",
 	} {
 		rules, err := reload.Rules(newPod(annotation), isCSI)
 		assert.ErrorContains(t, err, want, annotation)

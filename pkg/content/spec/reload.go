@@ -16,6 +16,8 @@ const ReloadAnnotation = "keymount.dev/reload"
 const (
 	MaxReloadBytes   = 8 << 10
 	MaxReloadEntries = 16
+	// MaxReloadVolumes is for one entry.
+	MaxReloadVolumes = 64
 )
 
 // Word is text that must match something in the pod. The zero Word was not given.
@@ -68,7 +70,12 @@ func ParseReload(text string) ([]Reload, error) {
 func (v value) reload() Reload {
 	m := v.mapping("volumes", "container", "signal", "process", "httpPost")
 	r := Reload{Container: m.get("container").word()}
-	for _, name := range m.get("volumes").list() {
+	names := m.get("volumes").list()
+	if len(names) > MaxReloadVolumes {
+		v.faults.Addf(m.get("volumes").at, fault.Limit, "names %d volumes, over the limit of %d; leave the field out to count all", len(names), MaxReloadVolumes)
+		names = nil
+	}
+	for _, name := range names {
 		r.Volumes = append(r.Volumes, name.word())
 	}
 	switch how, field := m.choose("signal", "httpPost"); how {

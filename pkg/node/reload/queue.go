@@ -54,7 +54,8 @@ func NewQueue(config Config) *Queue { return &Queue{Config: config} }
 // Follower returns a Config.Follow for the node's pods.
 func Follower(pods *source.Pods) func(source.PodRef, func()) (func() *corev1.Pod, func()) {
 	return func(ref source.PodRef, notify func()) (func() *corev1.Pod, func()) {
-		f := pods.Follow(ref, keep, func(time.Time) { notify() })
+		// The annotation is parsed outside the watch, which is every namespace's.
+		f := pods.Follow(ref, keep, func(time.Time) { go notify() })
 		return func() *corev1.Pod { return f.State().Pod }, f.Close
 	}
 }
