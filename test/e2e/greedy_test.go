@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keymount/keymount/test/cluster"
 	"github.com/keymount/keymount/test/harness"
@@ -107,6 +109,9 @@ func TestGreedyTenantNeitherKillsTheDriverNorStopsANeighbour(t *testing.T) {
 	s.database()
 	greedy.database()
 	n := s.spareNode()
+	// These two would each hold a gigabyte of the pods.
+	s.stop("controller-manager")
+	s.stop("scheduler")
 	n.start()
 	defer n.stop()
 	publish := func(name string) *harness.Volume {
@@ -128,8 +133,15 @@ func TestGreedyTenantNeitherKillsTheDriverNorStopsANeighbour(t *testing.T) {
 	require.NoError(t, publishes.Wait())
 	labels := harness.TinyEntries(120_000)
 	for i := range 4 {
-		v := n.schedule(greedy, fmt.Sprint("labels-", i), data{"sources": harness.PodNameSource}, func(p *corev1.Pod) { p.Labels = labels })
+		v := n.schedule(greedy, fmt.Sprint("labels-", i), data{"sources": harness.PodNameSource}, func(*corev1.Pod) {})
 		require.NoError(t, n.kubelet.Publish(t.Context(), v))
+		// The API server would take a minute to note who set each label.
+		for _, patch := range []any{map[string]any{"managedFields": []data{{}}}, map[string]any{"labels": labels}} {
+			body, err := json.Marshal(map[string]any{"metadata": patch})
+			require.NoError(t, err)
+			_, err = admin.CoreV1().Pods(greedy.namespace).Patch(t.Context(), v.Pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+			require.NoError(t, err)
+		}
 	}
 	args := make([]string, 600_000)
 	for i := range 60 {

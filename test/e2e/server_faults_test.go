@@ -58,7 +58,7 @@ func (d driverPod) requests(labels string) (count int) {
 	text, err := d.scrape()
 	require.NoError(d, err)
 	for _, match := range regexp.MustCompile(`(?m)^keymount_api_requests_total\{.*`+labels+`.*\} (\d+)$`).FindAllStringSubmatch(text, -1) {
-		n, err := strconv.Atoi(match[1])
+		n, err := strconv.Atoi(match[len(match)-1])
 		require.NoError(d, err)
 		count += n
 	}
