@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -102,7 +103,7 @@ func TestTenAPIServerRestartsEmptyNoVolume(t *testing.T) {
 	}
 }
 
-func TestPausedAPIServerCostsNoRequest(t *testing.T) {
+func TestPausedAPIServerCostsNoRequestAndADeadLinkIsNoticed(t *testing.T) {
 	s := alone(t)
 	names := s.many("s", 40, "0")
 	s.grant(names...)
@@ -121,6 +122,21 @@ func TestPausedAPIServerCostsNoRequest(t *testing.T) {
 	s.many("s", 40, "1")
 	p.waitFile("/all/s39/password", marked("1"))
 	assert.Equal(t, before, driver.requests(`verb="(list|watch)"`))
+
+	// Nothing comes back to the driver's pod, not even an acknowledgement.
+	route := func(verb string) error {
+		_, err := cluster.Run(context.Background(), "", "ip", "rule", verb, "to", driver.Status.PodIP, "ipproto", "tcp", "sport", "443", "blackhole")
+		return err
+	}
+	require.NoError(t, route("add"))
+	mend := sync.OnceFunc(func() { assert.NoError(t, route("delete")) })
+	defer mend()
+	cut := time.Now()
+	driver.waitSamples("keymount_watches 0")
+	t.Logf("the dead link was noticed after %v", time.Since(cut).Round(100*time.Millisecond))
+	s.many("s", 40, "2")
+	mend()
+	p.waitFile("/all/s39/password", marked("2"))
 }
 
 func TestSlowLinksAndBurstsKeepTheirConnections(t *testing.T) {
