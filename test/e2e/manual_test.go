@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -68,13 +69,21 @@ func withNodeAccess(script string) string {
 }
 
 func TestReadme(t *testing.T) {
+	needPolicy(t)
 	r := newReader(t)
-	// The node has that Dockerfile's image already, and no registry to push to.
-	build, steps, _ := strings.Cut(r.examples("README.md", "sh", 2)[1], "\n")
-	require.Contains(t, build, "docker build")
+	r.deleteAtEnd("namespace", "shop")
+	// The node has that Dockerfile's image and the command line already, and no registry to push to.
+	builds, steps, _ := strings.Cut(r.examples("README.md", "sh", 2)[1], "go install ./cmd/keymount\n")
+	require.Contains(t, builds, "docker build")
 	r.run(withNodeAccess(steps))
-	r.ready("selected-key").waitFile("/creds/testing/secret", "rotated")
-	assert.Contains(t, r.run("cat deploy/examples/selected-key.yaml"), r.examples("README.md", "yaml", 1)[0])
+	r.until(func() error {
+		if log := r.run("kubectl -n shop logs deployment/hello"); log != "using first\nusing rotated\n" {
+			return errors.New("the application printed: " + log)
+		}
+		return nil
+	})
+	r.run("keymount doctor")
+	assert.Contains(t, r.run("cat deploy/examples/reload/hello.yaml"), r.examples("README.md", "yaml", 1)[0])
 }
 
 func TestOperatorsManual(t *testing.T) {
