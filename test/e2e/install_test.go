@@ -77,7 +77,7 @@ func TestDriverOnTheHostsNetworkBehindAProxy(t *testing.T) {
 	s.follows("second", s.start("app", s.database()))
 	assert.Positive(t, tunnels.Load())
 	assert.Contains(t, s.keymount("", "status"), "fresh")
-	metrics, err := admin.CoreV1().Pods(cluster.DriverNamespace).ProxyGet("http", s.driver().Pod.Name, "19808", "metrics", nil).DoRaw(t.Context())
+	metrics, err := admin.CoreV1().Pods(cluster.DriverNamespace).ProxyGet("http", s.driver().Name, "19808", "metrics", nil).DoRaw(t.Context())
 	require.NoError(t, err)
 	assert.Contains(t, string(metrics), "keymount_budget_limit_bytes 1.048576e+08")
 	listeners, err := cluster.Run(t.Context(), "", "ss", "--no-header", "--listening", "--tcp", "--numeric", "sport", "19809")

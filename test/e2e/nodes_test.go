@@ -115,7 +115,7 @@ func (s *scene) assertDriverMayOnlyLiftItsTaint() {
 	s.Helper()
 	config := rest.AnonymousClientConfig(admin.Config)
 	config.BearerToken = strings.TrimSpace(s.kubectl("--namespace", cluster.DriverNamespace, "create", "token", cluster.Release,
-		"--bound-object-kind", "Pod", "--bound-object-name", s.driver().Pod.Name))
+		"--bound-object-kind", "Pod", "--bound-object-name", s.driver().Name))
 	asDriver, err := kubernetes.NewForConfig(config)
 	require.NoError(s, err)
 	const other = "node2"
