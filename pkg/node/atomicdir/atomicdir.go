@@ -65,6 +65,8 @@ type Dir struct {
 	disk    *contents
 	retired []retiredGeneration
 	spared  []sparedFile
+	// unsignalled is whether ..data has yet to signal a change to pinned files.
+	unsignalled bool
 }
 
 // contents is a directory, split by how each part is updated.
@@ -126,6 +128,8 @@ func (d *Dir) Sync(root int, t *tree.Tree, readers Readers) (Result, error) {
 	d.synced = t
 	result := Result{Changed: changed, Stuck: d.disk.stuck}
 	switch {
+	case d.unsignalled:
+		result.Again = time.Millisecond
 	case len(d.retired) > 0:
 		result.Again = max(time.Until(d.retired[0].due), time.Millisecond)
 	case len(d.spared) > 0:
@@ -173,20 +177,38 @@ func (d *Dir) sync(root int, t *tree.Tree, readers Readers) (bool, error) {
 
 // swap publishes a new generation if anything changed, in kubelet's order.
 func (d *Dir) swap(w *writer, have, want *contents) error {
-	previous := have.generationName
-	want.generationName = previous
-	if w.changed || !have.generation.equal(want.generation) {
-		name := time.Now().UTC().Format(generationFormat)
-		if err := w.create(w.root, name, want.generation); err != nil {
-			return err
-		}
-		if err := w.replace(w.root, dataLink, dataTemp, linkTo(name)); err != nil {
-			return err
-		}
-		want.generationName = name
-		d.retire(previous)
+	want.generationName = have.generationName
+	var err error
+	switch differs := !have.generation.equal(want.generation); {
+	case differs, w.changed && (d.unsignalled || !w.replacedPin):
+		err = d.publish(w, want)
+	case w.changed:
+		// A generation that is only a signal waits for the next Sync, so that other
+		// volumes' containers get their files first.
+		d.unsignalled = true
+	case d.unsignalled:
+		// The change has been counted, so a copy of the writer takes this one.
+		counted := *w
+		counted.changed = true
+		err = d.publish(&counted, want)
+	}
+	if err != nil {
+		return err
 	}
 	return w.update(w.root, "", have.links, want.links)
+}
+
+func (d *Dir) publish(w *writer, want *contents) error {
+	name := time.Now().UTC().Format(generationFormat)
+	if err := w.create(w.root, name, want.generation); err != nil {
+		return err
+	}
+	if err := w.replace(w.root, dataLink, dataTemp, linkTo(name)); err != nil {
+		return err
+	}
+	d.retire(want.generationName)
+	want.generationName, d.unsignalled = name, false
+	return nil
 }
 
 func (d *Dir) retire(generation string) {

@@ -287,6 +287,24 @@ func TestPinnedFileIsReplacedAndSparedWhileBound(t *testing.T) {
 	})
 }
 
+func TestChangeToAPinnedFileAloneIsSignalledByTheNextSync(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, false)
+	holding := func(value string) *tree.Tree { return treeOf(map[string]string{"a": value}, tree.Pin{Path: "a"}) }
+	f.settle(holding("0"))
+	// The second change comes too soon for the first to have been signalled.
+	for _, next := range [][2]string{{"1", "1"}, {"2", "3"}} {
+		before := f.dir.disk.generationName
+		require.Positive(t, f.sync(holding(next[0])).Again)
+		f.calls = nil
+		require.Equal(t, next[0] != next[1], f.sync(holding(next[1])).Changed)
+		require.Equal(t, next[0] != next[1], slices.Contains(f.calls, "Changing"))
+		after, err := os.Readlink(f.at(dataLink))
+		require.NoError(t, err)
+		require.NotEqual(t, before, after)
+	}
+}
+
 func TestPlantedEntriesLeadNowhere(t *testing.T) {
 	t.Parallel()
 	inBothLayouts(t, func(f *fixture) {
