@@ -40,12 +40,20 @@ func podWith(metadata, spec string, volumes ...string) string {
 // admit returns a pod as the API server would store it, with its volumes in order of name.
 func (s *scene) admit(text string) *corev1.Pod {
 	s.Helper()
-	var p corev1.Pod
-	require.NoError(s, yaml.UnmarshalStrict([]byte(text), &p))
-	admitted, err := admin.CoreV1().Pods(s.namespace).Create(s.Context(), &p, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	admitted, err := admin.CoreV1().Pods(s.namespace).Create(s.Context(), s.decodePod(text), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	require.NoError(s, err)
-	slices.SortFunc(admitted.Spec.Volumes, func(a, b corev1.Volume) int { return cmp.Compare(a.Name, b.Name) })
-	return admitted
+	return sortVolumes(admitted)
+}
+
+func (s *scene) decodePod(text string) (p *corev1.Pod) {
+	s.Helper()
+	require.NoError(s, yaml.UnmarshalStrict([]byte(text), &p))
+	return p
+}
+
+func sortVolumes(p *corev1.Pod) *corev1.Pod {
+	slices.SortFunc(p.Spec.Volumes, func(a, b corev1.Volume) int { return cmp.Compare(a.Name, b.Name) })
+	return p
 }
 
 // converted lists a pod's Keymount volumes as NAME:COMPANION.
@@ -97,6 +105,7 @@ func TestPolicyAndMigrateAgree(t *testing.T) {
 	mounted := func(mounts string) string {
 		return strings.Replace(podWith("", "", v), "{name: v, mountPath: /v}", mounts, 1)
 	}
+	convertV1, reapplyV1 := policyV1(t, "keymount"), policyV1(t, "keymount-reapply")
 	long := strings.Repeat("n", 56)
 	var many, manyDone []string
 	for i := 100; i < 200; i++ {
@@ -149,6 +158,9 @@ func TestPolicyAndMigrateAgree(t *testing.T) {
 			s, unlabelled := &scene{t, s.namespace}, &scene{t, unlabelled.namespace}
 			admitted := s.admit(c.pod)
 			assert.Equal(t, c.want, converted(admitted))
+			if written := s.decodePod(c.pod); name != "label false" && name != "the driver" { // Selectors decide those.
+				assert.Equal(t, c.want, converted(sortVolumes(convertV1(t, written, written))), "v1")
+			}
 
 			set, err := manifest.Parse("pod.yaml", []byte(c.pod), manifest.Options{})
 			require.NoError(t, err)
@@ -161,6 +173,10 @@ func TestPolicyAndMigrateAgree(t *testing.T) {
 			}
 		})
 	}
+	stored := s.admit(podWith("", "", v))
+	reapplied := stored.DeepCopy()
+	reapplied.Spec.Volumes[0].VolumeSource = stored.Spec.Volumes[1].VolumeSource
+	assert.Equal(t, stored.Spec, reapplyV1(t, reapplied, stored).Spec, "v1")
 	assert.Empty(t, converted(unlabelled.admit(podWith("", "", v))))
 	assert.Equal(t, done, converted(unlabelled.admit(podWith(own, "", v))))
 	assert.Equal(t, data{"backup.velero.io/backup-volumes-excludes": "v,w"}, s.admit(podWith("", "", v, "w, "+aSecret)).Annotations)

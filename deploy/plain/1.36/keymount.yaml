@@ -328,10 +328,22 @@ spec:
           live.name == v.name && live.?csi.?driver.orValue('') == 'csi.keymount.dev' && oldObject.spec.volumes.exists(c,
             c.name == live.csi.?volumeAttributes.?from.orValue('') &&
             c.?secret == v.?secret && c.?configMap == v.?configMap && c.?projected == v.?projected)))
+  variables:
+    - name: names
+      expression: object.spec.volumes.map(v, string(v.name))
+  # Appends the old volumes in their order, then removes the new. From Kubernetes 1.37, a part of
+  # oldObject cannot be a patch's value.
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        expression: "[JSONPatch{op: 'replace', path: '/spec/volumes', value: oldObject.spec.volumes}]"
+        expression: >-
+          oldObject.spec.volumes.map(v, v in object.spec.volumes
+            ? JSONPatch{op: 'copy', from: '/spec/volumes/' + string(variables.names.indexOf(string(v.name))), path: '/spec/volumes/-'}
+            : JSONPatch{op: 'add', path: '/spec/volumes/-', value: Object.spec.volumes{
+                name: v.name,
+                csi: Object.spec.volumes.csi{driver: 'csi.keymount.dev', readOnly: true, volumeAttributes: {'from': string(v.csi.volumeAttributes.from)}}
+              }}) +
+          variables.names.map(name, JSONPatch{op: 'remove', path: '/spec/volumes/0'})
 
 ---
 # Source: keymount/templates/policy.yaml
