@@ -35,6 +35,7 @@ func TestBadCommandLinesAreRefusedBeforeAnythingHappens(t *testing.T) {
 		"status on every address": {flags: []string{good, "--status-address=:9809"}, says: []string{"--status-address", "loopback"}},
 		"endpoint on the network": {flags: []string{good, "--endpoint=tcp://127.0.0.1:9000"}, says: []string{"-endpoint", "unix://"}},
 		"budget without a number": {flags: []string{good, "--memory-budget=lots"}, says: []string{"memory-budget"}},
+		"taint with an effect":    {flags: []string{good, "--startup-taint=a/b:NoSchedule"}, says: []string{"key alone"}},
 	} {
 		var output bytes.Buffer
 		cmd := n.Command(c.flags...)
