@@ -87,7 +87,7 @@ func openWatch(secret string) (*http.Response, error) {
 		errs = append(errs, err)
 		return data
 	}
-	url := fmt.Sprintf("https://%s/api/v1/namespaces/%s/secrets?watch=1&fieldSelector=metadata.name=%s", os.Getenv("KUBERNETES_SERVICE_HOST"), read("namespace"), secret)
+	url := fmt.Sprintf("https://%s/api/v1/namespaces/%s/secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name=%s", os.Getenv("KUBERNETES_SERVICE_HOST"), read("namespace"), secret)
 	request, err := http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
