@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/budget"
@@ -35,6 +36,8 @@ type Follower struct {
 	resumed bool
 	// confirming is whether a read is settling the version, and doubted whether it needs another.
 	confirming, doubted bool
+	// retrying is whether a timer will try again a version that did not fit.
+	retrying bool
 }
 
 // Follow passes each version of a pod to keep, which returns a copy of what it
@@ -116,13 +119,29 @@ func (f *Follower) State() PodState {
 func (f *Follower) offer(pod *corev1.Pod, listed bool) {
 	f.mu.Lock()
 	doubt := f.confirming || listed && (older(pod.ResourceVersion, f.version) || f.resumed && f.version == "")
-	if doubt && !f.confirming {
-		go f.confirm()
+	if doubt {
+		f.confirmSoon()
 	}
-	f.confirming, f.doubted = doubt, doubt
 	f.mu.Unlock()
 	if !doubt && f.takeIfLater(pod) {
 		f.notify(time.Now())
+	}
+}
+
+// confirmSoon needs f.mu.
+func (f *Follower) confirmSoon() {
+	if !f.confirming {
+		go f.confirm()
+	}
+	f.confirming, f.doubted = true, true
+}
+
+// retry reads again a pod that did not fit, since no event announces room in the budget.
+func (f *Follower) retry() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.retrying = false; f.ctx.Err() == nil && fault.Has(f.err, fault.Limit) {
+		f.confirmSoon()
 	}
 }
 
@@ -168,6 +187,10 @@ func (f *Follower) take(pod *corev1.Pod) (changed bool) {
 		kept = f.keep(pod)
 		return f.claim.Grow(int64(kept.Size() + (len(kept.Labels)+len(kept.Annotations))*keyBytes - freeFollowerBytes))
 	})
+	if fault.Has(err, fault.Limit) && !f.retrying {
+		f.retrying = true
+		time.AfterFunc(wait.Jitter(refusedRetry, 1), f.retry)
+	}
 	changed = !sameReason(f.err, err)
 	f.version, f.err = pod.ResourceVersion, err
 	if err == nil && !reflect.DeepEqual(kept, f.pod) {

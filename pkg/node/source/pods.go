@@ -45,8 +45,9 @@ type Pods struct {
 	budget       *budget.Budget
 	node, driver string
 	throttle     *kube.Breaker
-	// reads bounds the whole pods that one namespace has in memory at once.
-	reads shared.Map[string, shared.Semaphore]
+	// These bound the whole pods that one namespace has in memory at once, from the
+	// server and from the cache. They are apart so that a slow server delays no cached pod.
+	reads, decodes shared.Map[string, shared.Semaphore]
 
 	mu sync.Mutex
 	// encoded holds each cached pod in protobuf, which takes a fifth of the memory.
@@ -70,10 +71,24 @@ func (p *Pods) Run(ctx context.Context) { newFeed(podStore{p}).run(ctx) }
 // Verify calls use with the pod, if it exists on this node exactly as described.
 // The pod can be very large, so use should keep little of it.
 func (p *Pods) Verify(ctx context.Context, ref PodRef, use func(*corev1.Pod) error) error {
-	if pod := p.cached(ref.UID); pod != nil {
+	cached := false
+	err := inPodTurn(ctx, &p.decodes, ref.Namespace, func() error {
+		pod := p.cached(ref.UID)
+		if cached = pod != nil; !cached {
+			return nil
+		}
 		return p.verify(pod, ref, use)
+	})
+	if cached || err != nil {
+		return err
 	}
 	return p.read(ctx, ref, true, use)
+}
+
+func inPodTurn(ctx context.Context, turns *shared.Map[string, shared.Semaphore], namespace string, work func() error) error {
+	slot, drop := turns.Get(namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, 2)) })
+	defer drop()
+	return slot.With(ctx, work)
 }
 
 func (p *Pods) cached(uid types.UID) *corev1.Pod {
@@ -89,9 +104,7 @@ func (p *Pods) cached(uid types.UID) *corev1.Pod {
 
 // read is Verify without the cache.
 func (p *Pods) read(ctx context.Context, ref PodRef, urgent bool, use func(*corev1.Pod) error) error {
-	slot, drop := p.reads.Get(ref.Namespace, func() *shared.Semaphore { return new(make(shared.Semaphore, 2)) })
-	defer drop()
-	return slot.With(ctx, func() error {
+	return inPodTurn(ctx, &p.reads, ref.Namespace, func() error {
 		var pod *corev1.Pod
 		err := paced(p.client, p.throttle, urgent, func() (err error) {
 			pod, err = p.client.GetPod(ctx, ref.Namespace, ref.Name)

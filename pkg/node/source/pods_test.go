@@ -5,6 +5,8 @@ package source
 import (
 	"fmt"
 	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,5 +147,43 @@ func TestPanicInOneFollowerSparesTheOthers(t *testing.T) {
 		w.shows("b", other)
 		require.ErrorContains(w, broken.State().Err, "bug at source.TestPanic")
 		require.NotContains(w, broken.State().Err.Error(), "hunter2")
+	})
+}
+
+func TestPodThatDidNotFitIsTakenOnceThereIsRoom(t *testing.T) {
+	inWorld(t, func(w *world) {
+		ref := w.pod("p", tier("a"))
+		f := w.follow(w.run(w.newPods()), ref, keepTier)
+		rest := w.budget.Claim("b")
+		rest.Set(w.budget.Usage().Limit)
+		long := strings.Repeat("b", 2*freeFollowerBytes)
+		w.pod("p", tier(long))
+		require.LessOrEqual(w, len(w.during(func() { w.pass(time.Minute) })), 5)
+		require.Equal(w, fault.Limit, fault.ReasonOf(f.State().Err))
+
+		rest.Release()
+		w.pass(2 * refusedRetry)
+		w.shows(long, f)
+	})
+}
+
+func TestNamespaceHoldsFewDecodedPodsAtOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		ref := w.pod("p", nil)
+		pods := w.run(w.newPods())
+		var held atomic.Int32
+		for range dozens {
+			go func() {
+				_ = pods.Verify(w.Context(), ref, func(*corev1.Pod) error {
+					held.Add(1)
+					time.Sleep(time.Second) // As a publish waits for its turn.
+					return nil
+				})
+			}()
+		}
+		w.pass(0)
+		require.EqualValues(w, 2, held.Load())
+		w.pass(dozens * time.Second)
+		require.EqualValues(w, dozens, held.Load())
 	})
 }
