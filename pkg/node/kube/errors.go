@@ -30,12 +30,13 @@ func ReasonOf(err error) fault.Reason {
 }
 
 // Throttled reports whether a server that can be reached turned a request down
-// for now, as with a 429 or a 504. That may concern one identity alone.
+// for now, as with a 429, a 504 or a proxy's own 403. That may concern one
+// identity alone. A 502 or 503 concerns the link, and a 410 one watch.
 func Throttled(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
-	if !answered {
+	if !answered || ReasonOf(err) != fault.Unavailable {
 		return false
 	}
 	code := status.Status().Code
-	return code == http.StatusTooManyRequests || code == http.StatusInternalServerError || code == http.StatusGatewayTimeout
+	return code != http.StatusBadGateway && code != http.StatusServiceUnavailable && code != http.StatusGone
 }

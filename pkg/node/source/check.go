@@ -86,11 +86,18 @@ func (e *entry) check(waiters []waiter, candidate *Object) error {
 	if e.setErr(&e.checkErr, err) && err == nil {
 		e.feed.hurry()
 	}
-	for _, w := range waiters {
-		w.answer <- e.admit(w.subscription, current, err)
+	// What the watch brought meanwhile may be from before the deletion, so new pods wait for another check.
+	unsettled := err == nil && !current.exists() && e.newest().exists()
+	if !unsettled {
+		for _, w := range waiters {
+			w.answer <- e.admit(w.subscription, current, err)
+		}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if unsettled {
+		e.waiters, e.due = append(e.waiters, waiters...), true
+	}
 	if err == nil && e.any(func(s *Subscription) bool { return s.running && s.object != e.latest }) {
 		e.due = true // It arrived during this check, so running pods need another.
 	}
@@ -154,8 +161,6 @@ func (e *entry) accept(object, before *Object) *Object {
 		return e.latest
 	case e.latest == before || older(e.latest.Version, object.Version):
 		e.latest = object
-	default:
-		e.due = e.due || !object.exists() // Absence has no version to order by.
 	}
 	return object
 }

@@ -25,9 +25,10 @@ type entry struct {
 	// slots are the namespace's, and throttle is the identity's.
 	slots    *slots
 	throttle *kube.Breaker
-	// refused is whether the last request got a 403 from a server that was ready.
-	refused atomic.Bool
-	feed    *feed
+	// These are whether the last check, and the feed's last request, got a 403
+	// from a server that was ready. A grant may allow only one of the two.
+	checkRefused, feedRefused atomic.Bool
+	feed                      *feed
 	// watched is whether the feed has ever opened a watch.
 	watched bool
 	// streamed counts the bytes of the watch event that is arriving.

@@ -166,3 +166,43 @@ func TestUpdateOfTheSameSizeFitsInAFullBudget(t *testing.T) {
 		require.Equal(w, "4", r.value()[:1])
 	})
 }
+
+func TestListedVersionThatDoesNotFitIsRetriedSlowly(t *testing.T) {
+	eachReader(t, func(w *world, as access.Reader) {
+		r := w.running(as, "a", 1)[0]
+		// There is room for the response, but not for its data as well.
+		rest := w.budget.Claim("b")
+		rest.Set(w.budget.Usage().Limit - 400<<10)
+		w.api.StallWatches()
+		big := strings.Repeat("2", 128<<10)
+		w.set("a", "s0", big)
+		w.api.ExpireWatches()
+		w.pass(time.Minute)
+		require.Equal(w, fault.Limit, fault.ReasonOf(r.State().Err))
+		require.LessOrEqual(w, len(w.during(func() { w.pass(time.Minute) })), 20)
+
+		rest.Release()
+		w.pass(2 * refusedRetry)
+		w.fresh(big, r)
+	})
+}
+
+func TestNewPodNeverStartsOnADeletedObject(t *testing.T) {
+	eachReader(t, func(w *world, as access.Reader) {
+		w.running(as, "a", 1)
+		w.api.StallWatches()
+		w.set("a", "s0", "2")
+		w.api.Delete(fakeapi.Secrets, "a", "s0")
+		hold := w.api.HoldNext(isGet)
+		late := w.subscribe(as, "a", "s0")
+		done := late.confirmAsync()
+		<-hold.Caught
+
+		w.heal() // The watch brings "2" while the answer, that there is no such Secret, is on its way.
+		synctest.Wait()
+		w.api.Slow(time.Second)
+		hold.Release()
+		require.NoError(w, done())
+		require.Nil(w, late.State().Object.Data)
+	})
+}

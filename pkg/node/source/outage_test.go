@@ -142,3 +142,52 @@ func TestRequestsOfOneNamespaceAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestRefusedWatchDoesNotMakeAStartingServerCredible(t *testing.T) {
+	inWorld(t, func(w *world) {
+		r := w.running(access.Pod, "a", 1)[0]
+		w.api.Revoke(slices.DeleteFunc(grant("a"), func(rule fakeapi.Rule) bool { return rule.Verb == "get" })...)
+		w.api.EndWatches()
+		w.pass(30 * time.Second)
+		require.NoError(w, r.State().Err)
+		require.Equal(w, fault.Forbidden, fault.ReasonOf(r.State().WatchErr))
+
+		w.api.Fail(http.StatusForbidden)
+		for range 120 {
+			w.pass(time.Second)
+			require.False(w, fault.Has(r.State().Err, fault.Forbidden), "this would clear the volume")
+		}
+	})
+}
+
+func TestRejectedNodeDelaysNoGrant(t *testing.T) {
+	inWorld(t, func(w *world) {
+		asNode, granted := w.running(access.Node, "a", dozens), w.running(access.Pod, "b", 1)
+		w.api.ExpireToken(w.nodeToken)
+		w.api.EndWatches()
+		w.pass(time.Second)
+		requests := w.during(func() {
+			for i := range 20 {
+				w.setAll(granted, strconv.Itoa(i))
+				w.fresh(strconv.Itoa(i), granted...)
+				w.pass(time.Second)
+			}
+		})
+		require.LessOrEqual(w, len(requests), 20+50)
+		require.Equal(w, fault.Unavailable, fault.ReasonOf(asNode[0].State().WatchErr))
+	})
+}
+
+func TestUnexpectedAnswersAreProbedOneAtATime(t *testing.T) {
+	for _, code := range []int{http.StatusBadRequest, http.StatusRequestTimeout, http.StatusNotImplemented} {
+		inWorld(t, func(w *world) {
+			readers := w.running(access.Pod, "a", dozens)
+			w.api.Fail(code)
+			w.pass(time.Second)
+			require.LessOrEqual(w, len(w.during(func() { w.pass(20 * time.Second) })), 50, code)
+			w.heal()
+			w.pass(10 * time.Second)
+			w.fresh("1", readers...)
+		})
+	}
+}

@@ -32,6 +32,10 @@ func newThrottle() *kube.Breaker { return kube.NewBreaker(4 * time.Second) }
 // tells the user what to do. An urgent one, which a new pod waits for, is sent
 // even to a server in trouble.
 func (e *entry) request(verb string, slot shared.Semaphore, urgent bool, send func(kube.Caller) error) error {
+	refused := &e.feedRefused
+	if verb == "get" {
+		refused = &e.checkRefused
+	}
 	return slot.With(e.ctx, func() error {
 		for {
 			as, credential := kube.Caller{Reader: e.identity.Reader}, e.newestCredential()
@@ -41,9 +45,13 @@ func (e *entry) request(verb string, slot shared.Semaphore, urgent bool, send fu
 				}
 				as.Token = credential.value
 			}
-			err := paced(e.cache.client, e.throttle, urgent, func() error { return e.sendToReadyServer(as, send) })
-			e.refused.Store(kube.ReasonOf(err) == fault.Forbidden)
-			if as.Reader != access.Pod || kube.ReasonOf(err) != fault.Unauthorized {
+			err := paced(e.cache.client, e.throttle, urgent, func() error { return e.sendToReadyServer(as, refused.Load(), send) })
+			reason := kube.ReasonOf(err)
+			refused.Store(reason == fault.Forbidden)
+			if as.Reader == access.Node && reason == fault.Unauthorized {
+				e.throttle.Fail(err) // There is no other credential to try.
+			}
+			if as.Reader != access.Pod || reason != fault.Unauthorized {
 				return e.explain(verb, err)
 			}
 			credential.rejected.Store(true)
@@ -76,10 +84,12 @@ func paced(client *kube.Client, throttle *kube.Breaker, urgent bool, send func()
 }
 
 // sendToReadyServer believes a new 401 or 403 only if it is repeated by a server
-// that has finished starting.
-func (e *entry) sendToReadyServer(as kube.Caller, send func(kube.Caller) error) error {
+// that has finished starting. The node's 401 needs no proof: it clears no volume
+// and rests no token, and /readyz would reject the node too, as if all were down.
+func (e *entry) sendToReadyServer(as kube.Caller, refusedBefore bool, send func(kube.Caller) error) error {
 	err := send(as)
-	if reason := kube.ReasonOf(err); reason != fault.Unauthorized && (reason != fault.Forbidden || e.refused.Load()) {
+	reason := kube.ReasonOf(err)
+	if doubted := reason == fault.Unauthorized && as.Reader != access.Node || reason == fault.Forbidden && !refusedBefore; !doubted {
 		return err
 	}
 	if notReady := e.cache.client.Ready(e.ctx, as); notReady != nil {

@@ -52,13 +52,14 @@ func (e *entry) watchFailed(err error) {
 
 func (e *entry) Add(obj any) error { return e.Update(obj) }
 
+// Update never fails, since the Reflector would list again at once. A check meets
+// the same error, reports it and backs off.
 func (e *entry) Update(obj any) error {
-	object, err := e.streamed.keep(obj)
-	if err != nil {
-		e.askForCheck() // It meets the same error, and reports it.
-		return err
+	if object, err := e.streamed.keep(obj); err == nil {
+		e.propose(object)
+	} else {
+		e.askForCheck()
 	}
-	e.propose(object)
 	return nil
 }
 

@@ -45,6 +45,8 @@ type world struct {
 	client *kube.Client
 	budget *budget.Budget
 	cache  *Cache
+	// nodeToken is the node's credential.
+	nodeToken string
 }
 
 func inWorld(t *testing.T, test func(*world)) {
@@ -57,8 +59,9 @@ func inWorld(t *testing.T, test func(*world)) {
 			require.Zero(t, w.budget.Usage().Used)
 		})
 		instruments := metrics.New()
+		w.nodeToken = w.api.Token(nodeUser)
 		var err error
-		w.client, err = kube.NewClient(w.api.Config(w.api.Token(driverUser)), kube.NodeAccess{Config: w.api.Config(w.api.Token(nodeUser))}, instruments.APIRequests)
+		w.client, err = kube.NewClient(w.api.Config(w.api.Token(driverUser)), kube.NodeAccess{Config: w.api.Config(w.nodeToken)}, instruments.APIRequests)
 		require.NoError(t, err)
 		w.api.Grant(fakeapi.Read(nodeUser, fakeapi.Secrets, "", "")...)
 		w.api.Grant(fakeapi.Read(driverUser, fakeapi.Pods, "", "")...)
