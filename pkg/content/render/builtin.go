@@ -242,5 +242,5 @@ func (p projector) add(at string, data []byte, mode *int32, user *int64) {
 	if p.source.Directory != "" {
 		at = p.source.Directory + "/" + at
 	}
-	p.claims = append(p.claims, claim{tree.File{Path: at, Data: data, Perm: p.builtInPerm(&p.volume, mode, user)}, p.index, allKeys})
+	p.candidates = append(p.candidates, candidate{tree.File{Path: at, Data: data, Perm: p.builtInPerm(&p.volume, mode, user)}, p.index, allKeys})
 }

@@ -35,7 +35,7 @@ type renderer struct {
 	// stopped is set once a limit is reached, after which no more work is done.
 	stopped bool
 
-	claims []claim
+	candidates []candidate
 	// unfilled holds the optional items that are absent, by path.
 	unfilled map[string]tree.Perm
 	// missing holds the objects whose absence has been reported.
@@ -57,7 +57,7 @@ func (p *Plan) Render(in Inputs) (*tree.Tree, error) {
 		in = Inputs{Objects: in.Objects, Running: in.Running, Reserve: in.Reserve}
 	}
 	r := &renderer{blueprint: &p.blueprint, in: in}
-	r.claims = make([]claim, 0, r.expectedFiles())
+	r.candidates = make([]candidate, 0, r.expectedFiles())
 	for i := range p.spec.Sources {
 		switch source := &p.spec.Sources[i]; {
 		case source.Volume != "":
@@ -72,7 +72,7 @@ func (p *Plan) Render(in Inputs) (*tree.Tree, error) {
 	}
 	t := &tree.Tree{DirPerm: p.dirPerm()}
 	if !r.stopped {
-		t.Files = r.settleClaims()
+		t.Files = r.settleCandidates()
 		r.placePins(t)
 	}
 	if err := r.faults.Err(); err != nil {
@@ -109,7 +109,7 @@ func (r *renderer) addKeys(index int) {
 		r.countBytes(source.Place, len(value))
 		at, err := keyPath(source.Directory, key)
 		if err == nil {
-			r.claims = append(r.claims, claim{tree.File{Path: at, Data: value, Perm: perm}, index, allKeys})
+			r.candidates = append(r.candidates, candidate{tree.File{Path: at, Data: value, Perm: perm}, index, allKeys})
 		} else if bad == nil || key < badKey {
 			badKey, bad = key, err
 		}
@@ -147,8 +147,8 @@ func (r *renderer) addItems(index int) {
 		if found == absent {
 			r.leaveUnfilled(file)
 		} else if r.countBytes(item.Place, len(file.Data)) {
-			// An item that failed claims its path too, so that a collision is found in the same run.
-			r.claims = append(r.claims, claim{file, index, i})
+			// An item that failed keeps its path too, so that a collision is found in the same run.
+			r.candidates = append(r.candidates, candidate{file, index, i})
 			if found == present {
 				r.check(item, file.Data)
 			}

@@ -76,7 +76,7 @@ func (r *renderer) addService(index int) {
 	if found != present || !r.countFiles(source.Place, 2+len(ports)) {
 		return
 	}
-	r.claims = append(r.claims, claim{file("host", host), index, allKeys}, claim{file("port", ports[0].number), index, allKeys})
+	r.candidates = append(r.candidates, candidate{file("host", host), index, allKeys}, candidate{file("port", ports[0].number), index, allKeys})
 	for _, port := range ports {
 		if port.name == "" {
 			continue
@@ -86,7 +86,7 @@ func (r *renderer) addService(index int) {
 			r.faults.Addf(source.Place, fault.Invalid, "%s has a port with the invalid name %.80q; correct it", r.describe(source.Object), port.name)
 			continue
 		}
-		r.claims = append(r.claims, claim{file("ports/"+port.name, port.number), index, allKeys})
+		r.candidates = append(r.candidates, candidate{file("ports/"+port.name, port.number), index, allKeys})
 	}
 }
 

@@ -92,7 +92,7 @@ func (s *Store) Delete(target string) error {
 	})
 }
 
-// Load returns every sound record, and deletes everything else.
+// Load returns every intact record, and deletes everything else.
 func (s *Store) Load() ([]*Volume, error) {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/keymount/keymount/pkg/fault"
 )
 
-// claim is a file that a source wants, before collisions are settled.
-type claim struct {
+// candidate is a file that a source wants, before collisions are settled.
+type candidate struct {
 	tree.File
 	// source and item are indexes into the spec.
 	source, item int
@@ -22,22 +22,22 @@ type claim struct {
 // allKeys is the item of a source that has none.
 const allKeys = -1
 
-// settleClaims returns the files in order, less those that are overridden, and reports collisions.
-func (r *renderer) settleClaims() []tree.File {
-	slices.SortFunc(r.claims, func(a, b claim) int {
+// settleCandidates returns the files in order, less those that are overridden, and reports collisions.
+func (r *renderer) settleCandidates() []tree.File {
+	slices.SortFunc(r.candidates, func(a, b candidate) int {
 		if order := strings.Compare(a.Path, b.Path); order != 0 {
 			return order
 		}
 		return cmp.Or(a.source-b.source, a.item-b.item)
 	})
-	files := make([]tree.File, 0, len(r.claims))
-	for i := range r.claims {
-		c, later := &r.claims[i], r.claims[i+1:]
+	files := make([]tree.File, 0, len(r.candidates))
+	for i := range r.candidates {
+		c, later := &r.candidates[i], r.candidates[i+1:]
 		if len(later) > 0 && later[0].Path == c.Path {
 			r.checkOverride(c, &later[0])
 			continue
 		}
-		if j, ok := firstBelow(later, c.Path, func(c claim) string { return c.Path }); ok {
+		if j, ok := firstBelow(later, c.Path, func(c candidate) string { return c.Path }); ok {
 			r.faults.Addf(r.place(&later[j]), fault.Collision, "%q%s needs a directory where %s puts the file %q%s; change one path, or set a directory",
 				later[j].Path, r.origin(&later[j]), r.place(c), c.Path, r.origin(c))
 		}
@@ -46,7 +46,7 @@ func (r *renderer) settleClaims() []tree.File {
 	return files
 }
 
-func (r *renderer) checkOverride(earlier, later *claim) {
+func (r *renderer) checkOverride(earlier, later *candidate) {
 	fix := "change one path, set a directory, or mark the later source override: true"
 	if earlier.source == later.source {
 		fix = "change one path"
@@ -68,7 +68,7 @@ func firstBelow[T any](after []T, dir string, pathOf func(T) string) (int, bool)
 	return i, i < len(after) && strings.HasPrefix(pathOf(after[i]), prefix)
 }
 
-func (r *renderer) place(c *claim) spec.Place {
+func (r *renderer) place(c *candidate) spec.Place {
 	source := &r.spec.Sources[c.source]
 	if c.item == allKeys {
 		return source.Place
@@ -76,7 +76,7 @@ func (r *renderer) place(c *claim) spec.Place {
 	return source.Items[c.item].Place
 }
 
-func (r *renderer) origin(c *claim) string {
+func (r *renderer) origin(c *candidate) string {
 	switch source := &r.spec.Sources[c.source]; {
 	case source.Object != nil:
 		return fmt.Sprintf(" from %s", r.describe(source.Object))
