@@ -98,7 +98,7 @@ func checkWorkload(w *manifest.Workload) error {
 	}
 	for _, name := range []string{"reloader.stakater.com/auto", "reloader.stakater.com/search", "secret.reloader.stakater.com/auto", "configmap.reloader.stakater.com/auto"} {
 		if value := cmp.Or(w.Annotation(name), w.Template.Annotations[name]); value != "" && value != "false" {
-			return fmt.Errorf("Reloader would stop rolling it, as %s looks only at mounted built-in volumes"+instead, name)
+			return fmt.Errorf("its annotation %s would stop rolling it, as Reloader looks only at mounted built-in volumes"+instead, name)
 		}
 	}
 	if template := w.TemplateNode(); slices.ContainsFunc(w.Path, isShared) ||
