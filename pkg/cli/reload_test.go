@@ -10,7 +10,8 @@ import (
 
 func TestRenderChecksTheReloadAnnotationWithAndWithoutTheLabel(t *testing.T) {
 	labelled := strings.Replace(read(t, examples+"reload/nginx.yaml"), "signal: HUP}", "signal: HUP, volumes: [tls]}", 1)
-	line := strings.Count(labelled[:strings.Index(labelled, "signal: HUP")], "\n") + 1
+	before, _, _ := strings.Cut(labelled, "signal: HUP")
+	line := strings.Count(before, "\n") + 1
 	assert.Zero(t, run(t, labelled, "render -f -").code)
 
 	r := run(t, strings.Replace(labelled, "[tls]", "[tsl]", 1), "render -f -")

@@ -37,7 +37,7 @@ func TestRotationAfterRevocationDoesNotArrive(t *testing.T) {
 	creds := volume("creds", data{"secretName": "db"})
 	p := s.start("app", creds)
 
-	s.revoke("db")
+	s.revoke()
 	s.secret("db", data{"password": marked("2")})
 	p.event("VolumeStale", "/db")
 	p.sync()

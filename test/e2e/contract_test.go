@@ -24,7 +24,7 @@ func (s *scene) podToken(namespace, serviceAccount, pod string) string {
 
 func (d driverPod) config() *rest.Config {
 	config := rest.AnonymousClientConfig(admin.Config)
-	config.BearerToken = d.podToken(cluster.DriverNamespace, "keymount", d.Pod.Name)
+	config.BearerToken = d.podToken(cluster.DriverNamespace, "keymount", d.Name)
 	return config
 }
 
@@ -41,7 +41,7 @@ func TestRealAPIServerKeepsTheContract(t *testing.T) {
 		},
 		Delete:    func(name string) { s.kubectl("delete", "secret", name) },
 		Grant:     func() { s.grant("db") },
-		Revoke:    func() { s.revoke("db") },
+		Revoke:    func() { s.revoke() },
 		DeletePod: p.remove,
 	})
 }

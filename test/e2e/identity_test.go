@@ -42,8 +42,8 @@ func beside(name string, source corev1.VolumeSource) option {
 	}
 }
 
-func besideSecret(name, secret string) option {
-	return beside(name, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret}})
+func besideSecret(secret string) option {
+	return beside("source", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret}})
 }
 
 func TestPodGetsNothingThatOnlyAnotherPodNames(t *testing.T) {
@@ -51,9 +51,9 @@ func TestPodGetsNothingThatOnlyAnotherPodNames(t *testing.T) {
 	s.secret("theirs", data{"password": marked("theirs"), "user": "u"})
 	s.secret("own", data{"password": marked("own")})
 	s.configMap("theirs", data{"k": "v"})
-	owner := s.start("owner", volume("v", data{"from": "source"}), besideSecret("source", "theirs"))
+	owner := s.start("owner", volume("v", data{"from": "source"}), besideSecret("theirs"))
 
-	ownCompanion, theirs := besideSecret("source", "own"), volume("v", data{"secretName": "theirs"})
+	ownCompanion, theirs := besideSecret("own"), volume("v", data{"secretName": "theirs"})
 	refused := map[*pod]string{
 		s.create("by-name", theirs, ownCompanion):                                                                                                     "PermissionDenied",
 		s.create("optional", volume("v", data{"secretName": "theirs", "optional": "true"}), ownCompanion):                                             "PermissionDenied",
@@ -64,9 +64,9 @@ func TestPodGetsNothingThatOnlyAnotherPodNames(t *testing.T) {
 		s.create("other-kind", theirs, beside("source", corev1.VolumeSource{
 			ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "theirs"}},
 		})): "PermissionDenied",
-		other.create("across", volume("v", data{"sources": "[{secret: {name: theirs, namespace: " + s.namespace + "}}]"}), besideSecret("source", "theirs")): "PermissionDenied",
-		other.create("same-name", volume("v", data{"from": "source"}), besideSecret("source", "theirs")):                                                     "NotFound",
-		other.create("forged", besideSecret("source", "theirs"), volume("v", data{
+		other.create("across", volume("v", data{"sources": "[{secret: {name: theirs, namespace: " + s.namespace + "}}]"}), besideSecret("theirs")): "PermissionDenied",
+		other.create("same-name", volume("v", data{"from": "source"}), besideSecret("theirs")):                                                     "NotFound",
+		other.create("forged", besideSecret("theirs"), volume("v", data{
 			"from": "source", "csi.storage.k8s.io/pod.name": owner.name, "csi.storage.k8s.io/pod.namespace": s.namespace, "csi.storage.k8s.io/pod.uid": string(owner.uid),
 		})): "NotFound",
 	}
@@ -144,7 +144,7 @@ func TestImpersonationReadsWhatItsOwnNodeMayAndWritesNothing(t *testing.T) {
 	s.kubectl("label", "namespace", s.namespace, "keymount.dev/live=true")
 	p := s.start("app", anyVolume("creds", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "db"}}))
 	s.follows("second", p)
-	far := s.create("far", besideSecret("source", "elsewhere"), func(p *corev1.Pod) { p.Spec.NodeName = "node2" })
+	far := s.create("far", besideSecret("elsewhere"), func(p *corev1.Pod) { p.Spec.NodeName = "node2" })
 	defer far.forceDelete()
 
 	config := driver.config()

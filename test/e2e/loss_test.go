@@ -64,6 +64,6 @@ func TestOnSourceLossClear(t *testing.T) {
 	p.waitFile("/etc/password", marked("2"))
 
 	// Nothing changes after this, so only the periodic check can notice it.
-	s.revoke("db")
+	s.revoke()
 	waitCleared()
 }

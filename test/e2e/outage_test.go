@@ -69,7 +69,7 @@ func TestStaleVolumeIsCountedUntilItsCauseIsMended(t *testing.T) {
 		cause, mend func()
 	}{
 		{"Missing", func() { s.kubectl("delete", "secret", "db") }, func() { s.follows("Missing") }},
-		{"Forbidden", func() { s.revoke("db"); s.follows("Forbidden") }, func() { s.grant("db") }},
+		{"Forbidden", func() { s.revoke(); s.follows("Forbidden") }, func() { s.grant("db") }},
 	} {
 		recoveries := s.metric("keymount_recoveries_total")
 		stale := fmt.Sprintf("keymount_stale_volumes{reason=%q}", loss.reason)

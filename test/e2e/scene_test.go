@@ -144,11 +144,11 @@ func (s *scene) grantTo(reader *scene, names ...string) {
 	s.waitAccess(reader.namespace, account, names[0], true)
 }
 
-// revoke undoes grant, and waits until the API server denies the Secret.
-func (s *scene) revoke(secret string) {
+// revoke undoes grant, and waits until the API server denies the Secret "db".
+func (s *scene) revoke() {
 	s.Helper()
 	require.NoError(s, admin.RbacV1().RoleBindings(s.namespace).Delete(s.Context(), s.namespace, metav1.DeleteOptions{}))
-	s.waitAccess(s.namespace, account, secret, false)
+	s.waitAccess(s.namespace, account, "db", false)
 }
 
 // waitAccess waits until a ServiceAccount may, or may not, get one of the scene's Secrets.

@@ -26,9 +26,9 @@ import (
 )
 
 // many creates count Secrets, and returns their names.
-func (s *scene) many(prefix string, count int, value string) (names []string) {
+func (s *scene) many(count int, value string) (names []string) {
 	for i := range count {
-		names = append(names, fmt.Sprint(prefix, i))
+		names = append(names, fmt.Sprint("s", i))
 		s.secret(names[i], data{"password": marked(value)})
 	}
 	return names
@@ -78,7 +78,7 @@ func (s *scene) upgradeDuring(values ...string) driverPod {
 
 func TestTenAPIServerRestartsEmptyNoVolume(t *testing.T) {
 	s := alone(t)
-	names := s.many("s", 40, "0")
+	names := s.many(40, "0")
 	s.grant(names...)
 	p := s.start("app", eachAsVolume(names, data{"onSourceLoss": "clear"})...)
 	driver := s.driver()
@@ -97,7 +97,7 @@ func TestTenAPIServerRestartsEmptyNoVolume(t *testing.T) {
 		}
 	})
 	t.Logf("the starting server refused %d requests", driver.requests(`code="40[13]"`)-refused)
-	s.many("s", 40, "1")
+	s.many(40, "1")
 	for _, name := range names {
 		p.waitOnNode(name, "password", marked("1"))
 	}
@@ -105,7 +105,7 @@ func TestTenAPIServerRestartsEmptyNoVolume(t *testing.T) {
 
 func TestPausedAPIServerCostsNoRequestAndADeadLinkIsNoticed(t *testing.T) {
 	s := alone(t)
-	names := s.many("s", 40, "0")
+	names := s.many(40, "0")
 	s.grant(names...)
 	p := s.start("app", oneVolumeOf("all", names))
 	driver := s.driver()
@@ -119,7 +119,7 @@ func TestPausedAPIServerCostsNoRequestAndADeadLinkIsNoticed(t *testing.T) {
 	require.NoError(t, unix.Kill(pid, unix.SIGSTOP))
 	time.Sleep(4500 * time.Millisecond)
 	require.NoError(t, unix.Kill(pid, unix.SIGCONT))
-	s.many("s", 40, "1")
+	s.many(40, "1")
 	p.waitFile("/all/s39/password", marked("1"))
 	assert.Equal(t, before, driver.requests(`verb="(list|watch)"`))
 
@@ -134,7 +134,7 @@ func TestPausedAPIServerCostsNoRequestAndADeadLinkIsNoticed(t *testing.T) {
 	cut := time.Now()
 	driver.waitSamples("keymount_watches 0")
 	t.Logf("the dead link was noticed after %v", time.Since(cut).Round(100*time.Millisecond))
-	s.many("s", 40, "2")
+	s.many(40, "2")
 	mend()
 	p.waitFile("/all/s39/password", marked("2"))
 }
@@ -157,7 +157,7 @@ func TestSlowLinksAndBurstsKeepTheirConnections(t *testing.T) {
 	network.Shape(0, 0)
 	assert.Equal(t, connections, network.Connections())
 
-	names := s.many("s", 20*64, "0")
+	names := s.many(20*64, "0")
 	s.grant(append(names, "db")...)
 	var volumes []option
 	for i, chunk := range slices.Collect(slices.Chunk(names, 64)) {
@@ -190,7 +190,7 @@ spec:
 func TestThrottledNamespaceThatRefusesEventsDelaysNoOther(t *testing.T) {
 	s := alone(t)
 	noisy := newScene(t)
-	names := noisy.many("s", 64, "0")
+	names := noisy.many(64, "0")
 	noisy.grant(names...)
 	stuck := noisy.start("app", append(eachAsVolume(names[:15], nil), oneVolumeOf("all", names))...)
 	p := s.start("app", s.database())
@@ -222,7 +222,7 @@ func TestThrottledNamespaceThatRefusesEventsDelaysNoOther(t *testing.T) {
 	})
 
 	s.kubectl("delete", "flowschema/jail")
-	noisy.many("s", 64, "1")
+	noisy.many(64, "1")
 	stuck.waitOnNode("all", "s63/password", marked("1"))
 }
 

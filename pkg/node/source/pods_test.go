@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/fault"
@@ -29,14 +28,14 @@ func (w *world) run(pods *Pods) *Pods {
 }
 
 // pod creates or relabels a pod that has a Keymount volume.
-func (w *world) pod(name string, labels map[string]string) PodRef {
+func (w *world) pod(labels map[string]string) PodRef {
 	w.api.Apply(&corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name), Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "p", UID: "p", Labels: labels},
 		Spec: corev1.PodSpec{NodeName: "node-1", ServiceAccountName: "app", Volumes: []corev1.Volume{
 			{Name: "v", VolumeSource: corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: spec.DriverName}}},
 		}},
 	})
-	return PodRef{"a", name, types.UID(name), "app"}
+	return PodRef{"a", "p", "p", "app"}
 }
 
 func tier(value string) map[string]string { return map[string]string{"tier": value} }
@@ -62,7 +61,7 @@ func TestFailingPodListBacksOffAndUsesTheWatchCache(t *testing.T) {
 	for _, code := range []int{http.StatusGatewayTimeout, http.StatusTooManyRequests, http.StatusForbidden} {
 		inWorld(t, func(w *world) {
 			pods := w.newPods()
-			f := w.follow(pods, w.pod("p", tier("a")), keepTier)
+			f := w.follow(pods, w.pod(tier("a")), keepTier)
 			w.api.FailSome(code, func(r fakeapi.Request) bool { return r.Resource == fakeapi.Pods })
 			requests := w.during(func() {
 				w.run(pods)
@@ -82,11 +81,11 @@ func TestFailingPodListBacksOffAndUsesTheWatchCache(t *testing.T) {
 
 func TestPodFollowsARestoredEtcd(t *testing.T) {
 	inWorld(t, func(w *world) {
-		ref := w.pod("p", tier("a"))
+		ref := w.pod(tier("a"))
 		f := w.follow(w.run(w.newPods()), ref, keepTier)
 		restore := w.api.Backup()
 		for range 10 {
-			w.pod("p", tier("lost"))
+			w.pod(tier("lost"))
 		}
 		w.shows("lost", f)
 		w.api.Down()
@@ -95,17 +94,17 @@ func TestPodFollowsARestoredEtcd(t *testing.T) {
 		w.heal()
 		w.pass(2 * time.Second)
 		w.shows("a", f)
-		w.pod("p", tier("b"))
+		w.pod(tier("b"))
 		w.shows("b", f)
 	})
 }
 
 func TestStaleListTakesNoResumedPodBack(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.pod("p", tier("old"))
+		w.pod(tier("old"))
 		w.api.StallWatches()
 		pods := w.newPods()
-		f := w.follow(pods, w.pod("p", tier("new")), func(pod *corev1.Pod) *corev1.Pod {
+		f := w.follow(pods, w.pod(tier("new")), func(pod *corev1.Pod) *corev1.Pod {
 			if pod.Labels["tier"] == "old" {
 				w.Error("the stale version was used")
 			}
@@ -124,7 +123,7 @@ func TestLargePodCostsOnlyWhatIsKeptOfIt(t *testing.T) {
 			labels[fmt.Sprint("l", i)] = ""
 		}
 		pods := w.run(w.newPods())
-		ref := w.pod("p", labels)
+		ref := w.pod(labels)
 		w.pass(0)
 		require.Empty(w, pods.encoded)
 		f := w.follow(pods, ref, keepTier)
@@ -140,10 +139,10 @@ func TestLargePodCostsOnlyWhatIsKeptOfIt(t *testing.T) {
 
 func TestPanicInOneFollowerSparesTheOthers(t *testing.T) {
 	inWorld(t, func(w *world) {
-		ref := w.pod("p", tier("a"))
+		ref := w.pod(tier("a"))
 		pods := w.run(w.newPods())
 		broken, other := w.follow(pods, ref, func(*corev1.Pod) *corev1.Pod { panic("hunter2") }), w.follow(pods, ref, keepTier)
-		w.pod("p", tier("b"))
+		w.pod(tier("b"))
 		w.shows("b", other)
 		require.ErrorContains(w, broken.State().Err, "bug at source.TestPanic")
 		require.NotContains(w, broken.State().Err.Error(), "hunter2")
@@ -152,12 +151,12 @@ func TestPanicInOneFollowerSparesTheOthers(t *testing.T) {
 
 func TestPodThatDidNotFitIsTakenOnceThereIsRoom(t *testing.T) {
 	inWorld(t, func(w *world) {
-		ref := w.pod("p", tier("a"))
+		ref := w.pod(tier("a"))
 		f := w.follow(w.run(w.newPods()), ref, keepTier)
 		rest := w.budget.Claim("b")
 		rest.Set(w.budget.Usage().Limit)
 		long := strings.Repeat("b", 2*freeFollowerBytes)
-		w.pod("p", tier(long))
+		w.pod(tier(long))
 		require.LessOrEqual(w, len(w.during(func() { w.pass(time.Minute) })), 5)
 		require.Equal(w, fault.Limit, fault.ReasonOf(f.State().Err))
 
@@ -169,7 +168,7 @@ func TestPodThatDidNotFitIsTakenOnceThereIsRoom(t *testing.T) {
 
 func TestNamespaceHoldsFewDecodedPodsAtOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
-		ref := w.pod("p", nil)
+		ref := w.pod(nil)
 		pods := w.run(w.newPods())
 		var held atomic.Int32
 		for range dozens {
