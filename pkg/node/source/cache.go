@@ -169,8 +169,8 @@ func (s *Subscription) State() State {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	state := State{Object: s.object, Err: e.checkErr, WatchErr: e.watchErr}
-	if e.identity.Reader == access.Node && fault.Has(state.Err, fault.Forbidden) {
-		// Nobody can revoke what a pod's spec names, so this must not clear its volume.
+	if (e.identity.Reader == access.Node || e.ref.Kind == spec.Service) && fault.Has(state.Err, fault.Forbidden) {
+		// Nobody can revoke what a pod's spec names, or a Service, so this must not clear a volume.
 		state.Err = fault.Errorf(fault.Unavailable, "%w", state.Err)
 	}
 	return state

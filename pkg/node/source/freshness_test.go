@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keymount/keymount/pkg/content/access"
+	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/test/fakeapi"
 )
@@ -75,6 +76,18 @@ func TestRefusalOfTheNodeClearsNothing(t *testing.T) {
 		require.Equal(w, fault.Forbidden, fault.ReasonOf(w.subscribe(access.Node, "a", "s0").confirm()))
 		require.ErrorContains(w, r.State().Err, "the node may not")
 		require.False(w, fault.Has(r.State().Err, fault.Forbidden))
+	})
+}
+
+func TestRefusalOfAServiceClearsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := w.cache.Subscribe(Identity{Namespace: "a", Reader: access.Driver}, spec.Ref{Kind: spec.Service, Namespace: "a", Name: "db"},
+			&Subscriber{Token: &Token{}, Notify: func(time.Time) {}})
+		defer s.Close()
+		s.Resume()
+		w.pass(0)
+		require.ErrorContains(w, s.State().Err, "upgrade the chart")
+		require.False(w, fault.Has(s.State().Err, fault.Forbidden))
 	})
 }
 
