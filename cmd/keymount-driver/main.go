@@ -74,6 +74,7 @@ func run(ctx context.Context) error {
 		// The rest of the container's limit is for the pages of the volumes.
 		debug.SetMemoryLimit(o.budget.Value() + heapBeyondBudget)
 	}
+	go returnIdleMemory(ctx)
 
 	// Nothing is open to others before it gets its mode, and no core dump can
 	// put a Secret on disk.

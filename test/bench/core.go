@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/keymount/keymount/test/cluster"
 )
@@ -173,10 +173,8 @@ func (c comparison) fanOut(ctx context.Context) error {
 
 // atRest measures the driver as the scenarios before it have left it.
 func (c comparison) atRest(ctx context.Context) error {
-	if slices.ContainsFunc(c.volumes, func(v *volume) bool { return !v.published }) {
-		if err := inOrder(func() error { return c.fill(ctx, c.volumes) }, func() error { return sleep(ctx, 10*settleTime) }); err != nil {
-			return err
-		}
+	if err := inOrder(func() error { return c.fill(ctx, c.volumes) }, func() error { return sleep(ctx, c.idle) }); err != nil {
+		return err
 	}
 	var cpu samples
 	requests, _, err := c.count(ctx, func() error { return c.spend(&cpu, func() error { return sleep(ctx, c.idle) }) })
@@ -184,10 +182,12 @@ func (c comparison) atRest(ctx context.Context) error {
 		return err
 	}
 	resident, peak, err := c.memory()
-	if err != nil {
+	anonymous, anonymousErr := c.anonymous()
+	if err := errors.Join(err, anonymousErr); err != nil {
 		return err
 	}
 	memory := c.report.row("Resident memory", size, noWorse(limit(22<<20), faster(2, bestPeer))...).pass(c.peer.Name, resident)
+	c.report.row("Resident memory, without the program's file", size).pass(c.peer.Name, anonymous)
 	c.report.row("Idle: millicores", number, limit(1)).pass(c.peer.Name, 1000*cpu[0]/c.idle.Seconds())
 	if c.floors != nil {
 		memory.Note = "peak " + size.format(peak)

@@ -110,7 +110,7 @@ func parseOptions() (o options, err error) {
 	flag.IntVar(&o.passes, "passes", 1, "times that the drivers take turns at the core scenarios; a figure is the median of the passes")
 	flag.IntVar(&o.pods, "pods", 80, "real pods of each kind for ready; a quarter as many run for pods")
 	flag.Float64Var(&o.scale, "scale", 1, "factor on every input's size, to try the benchmark out; the targets are for 1")
-	flag.DurationVar(&o.idle, "idle", 20*time.Second, "how long to watch an idle driver")
+	flag.DurationVar(&o.idle, "idle", 10*time.Second, "how long a driver rests before its memory is read, and then how long it is watched")
 	flag.Parse()
 	o.selected = flag.Args()
 	for _, name := range o.selected {

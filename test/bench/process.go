@@ -117,12 +117,22 @@ func (p *peer) start(ctx context.Context, logPath string) (*process, error) {
 
 // memory is in bytes.
 func (p *process) memory() (resident, peak float64, err error) {
+	status, err := p.status()
+	return float64(status.VmRSS), float64(status.VmHWM), err
+}
+
+// anonymous is the resident memory that is not the program's own file, which the kernel can drop.
+func (p *process) anonymous() (float64, error) {
+	status, err := p.status()
+	return float64(status.RssAnon), err
+}
+
+func (p *process) status() (procfs.ProcStatus, error) {
 	proc, err := procfs.NewProc(p.pid)
 	if err != nil {
-		return 0, 0, err
+		return procfs.ProcStatus{}, err
 	}
-	status, err := proc.NewStatus()
-	return float64(status.VmRSS), float64(status.VmHWM), err
+	return proc.NewStatus()
 }
 
 // spend adds the CPU time that the process uses during f. It reads the
