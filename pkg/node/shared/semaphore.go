@@ -15,6 +15,16 @@ func (s Semaphore) Enter(ctx context.Context) error {
 	}
 }
 
+// TryEnter takes a turn only if one is free.
+func (s Semaphore) TryEnter() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 // Leave ends a turn.
 func (s Semaphore) Leave() { <-s }
 

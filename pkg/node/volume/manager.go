@@ -66,15 +66,27 @@ func NewManager(config Config) *Manager {
 }
 
 func (m *Manager) lock(ctx context.Context, target string) (unlock func(), err error) {
+	unlock, _ = m.lockBy(target, func(lock shared.Semaphore) bool {
+		err = lock.Enter(ctx)
+		return err == nil
+	})
+	return unlock, err
+}
+
+func (m *Manager) tryLock(target string) (unlock func(), free bool) {
+	return m.lockBy(target, shared.Semaphore.TryEnter)
+}
+
+func (m *Manager) lockBy(target string, enter func(shared.Semaphore) bool) (unlock func(), entered bool) {
 	lock, drop := m.targets.Get(target, func() *shared.Semaphore { return new(make(shared.Semaphore, 1)) })
-	if err := lock.Enter(ctx); err != nil {
+	if !enter(*lock) {
 		drop()
-		return nil, err
+		return nil, false
 	}
 	return func() {
 		lock.Leave()
 		drop()
-	}, nil
+	}, true
 }
 
 func (m *Manager) volumeAt(target string) *volume {

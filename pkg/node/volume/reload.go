@@ -3,7 +3,6 @@
 package volume
 
 import (
-	"context"
 	"errors"
 	"reflect"
 	"strconv"
@@ -17,13 +16,11 @@ import (
 // joinReloads gives the volume its place in the queue, with whatever its record owes.
 func (v *volume) joinReloads() {
 	v.reloads = v.m.Reloads.Join(v.podRef, v.name, v.record.Reload, func() {
-		go func() {
-			unlock, _ := v.m.lock(context.Background(), v.target) // The context never ends.
-			defer unlock()
+		go v.whenFree(func() {
 			if !v.closed {
 				v.recordReload()
 			}
-		}()
+		})
 	})
 	v.cleanups = append(v.cleanups, v.reloads.Leave)
 }

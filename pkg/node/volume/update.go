@@ -28,18 +28,23 @@ func (v *volume) notify(since time.Time) {
 	default:
 	}
 	if v.dirty.CompareAndSwap(nil, &since) {
-		go v.update()
+		v.tenant.schedule(v)
 	}
 }
 
-func (v *volume) update() {
-	// Neither wait can fail, since the context never ends.
-	unlock, _ := v.m.lock(context.Background(), v.target)
+// whenFree calls work under the target's lock.
+func (v *volume) whenFree(work func()) {
+	unlock, _ := v.m.lock(context.Background(), v.target) // The context never ends.
 	defer unlock()
+	work()
+}
+
+// update needs the target's lock.
+func (v *volume) update() {
 	if v.closed || v.spec.Frozen {
 		return
 	}
-	_ = v.tenant.updates.Enter(context.Background())
+	_ = v.tenant.updates.Enter(context.Background()) // The context never ends.
 	defer v.tenant.updates.Leave()
 	v.refresh(*v.dirty.Swap(nil))
 }
