@@ -34,6 +34,11 @@ func (p *Process) Alive() bool {
 	return p.with(func(dir int) error { return unix.Fstatat(dir, "ns/mnt", &unix.Stat_t{}, 0) }) == nil
 }
 
+// Exists is cheaper than Alive, and stays true until the process's parent has seen it end.
+func (p *Process) Exists() bool {
+	return p.with(func(dir int) error { return unix.Fstatat(dir, "stat", &unix.Stat_t{}, 0) }) == nil
+}
+
 // Signal sends a signal to the process.
 func (p *Process) Signal(signal unix.Signal) error {
 	return p.with(func(dir int) error { return unix.PidfdSendSignal(dir, signal, nil, 0) })
@@ -65,7 +70,7 @@ func (p *Process) openFile(name string) (fd int, err error) {
 		return err
 	})
 	// The kernel denies access to the namespaces of a process that has been reaped.
-	if errors.Is(err, unix.EACCES) && p.Signal(0) != nil {
+	if errors.Is(err, unix.EACCES) && !p.Exists() {
 		return 0, ErrNotFound
 	}
 	return fd, err

@@ -85,7 +85,7 @@ func (v *view) take(o outcome) {
 	}
 }
 
-func (v *view) alive() bool { return v.process != nil && v.process.Alive() }
+func (v *view) alive() bool { return v.process != nil && v.process.Exists() }
 
 // unseen reports whether the driver has no access to the container's own files.
 func (v *view) unseen() bool {

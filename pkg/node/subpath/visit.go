@@ -206,30 +206,31 @@ func (r *replacement) confirm(device uint64) error {
 // files that were just replaced, and on those that the container started with,
 // for a program that watches a path only once.
 func tellWatchers(old []file, binds func(path string) []string) {
+	var st unix.Stat_t
 	for _, f := range old {
 		for _, bind := range binds(f.path) {
-			var st unix.Stat_t
 			if unix.Lstat(bind, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Ino != f.inode {
-				touch(bind)
+				touch(bind, st.Mtim)
 			}
 		}
-		if f.inode != 0 {
-			touch("/proc/self/fd/" + strconv.Itoa(f.handle))
+		if f.inode != 0 && unix.Fstat(f.handle, &st) == nil {
+			touch("/proc/self/fd/"+strconv.Itoa(f.handle), st.Mtim)
 		}
 		f.close()
 	}
 }
 
-// touch causes IN_MODIFY and IN_CLOSE_WRITE.
-func touch(path string) {
-	var st unix.Stat_t
-	if unix.Stat(path, &st) == nil {
-		_ = unix.UtimesNano(path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, st.Mtim})
+// touch causes IN_MODIFY, by giving a file the time that it has, and IN_CLOSE_WRITE.
+func touch(path string, modified unix.Timespec) {
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, modified}
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		// It is a program that is running, or a reader has a lease on it.
+		_ = unix.UtimesNano(path, times)
+		return
 	}
-	// This fails for a program that is running, or a file under a reader's lease.
-	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
-		_ = unix.Close(fd)
-	}
+	_ = unix.UtimesNanoAt(fd, "", times, unix.AT_EMPTY_PATH)
+	_ = unix.Close(fd)
 }
 
 func (f *file) close() {
