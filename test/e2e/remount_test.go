@@ -83,7 +83,9 @@ func TestReadersKeepWholeValues(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		inner := update
-		update = func() { assert.Equal(t, before["large"], during[string](p, []string{"hold", dir + "/large"}, inner), dir) }
+		update = func() {
+			assert.Equal(t, before["large"], during[string](p, []string{"hold", dir + "/large"}, inner), dir)
+		}
 	}
 	var onFile []observe.Event
 	onParent := during[[]observe.Event](p, []string{"watch", "/etc/atomic", "/etc/plain"}, func() {

@@ -3,7 +3,6 @@ package integration
 import (
 	"os"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/keymount/keymount/test/harness"
@@ -42,9 +41,4 @@ func (c *container) read(t require.TestingT, path string) string {
 	data, err := os.ReadFile(c.Path(path))
 	require.NoError(t, err)
 	return string(data)
-}
-
-func (c *container) reaches(path, want string) {
-	c.n.t.Helper()
-	c.n.eventually(func(t *assert.CollectT) { assert.Equal(t, want, c.read(t, path)) })
 }

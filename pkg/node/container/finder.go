@@ -187,8 +187,8 @@ func (f *Finder) scan() error {
 	members := map[string][]int{}
 	for _, proc := range procs {
 		if id := f.ownerOf(proc); id != "" {
-			// The ID is part of a much longer string.
-			members[strings.Clone(id)] = append(members[id], proc.PID)
+			id = strings.Clone(id) // It is part of a much longer string.
+			members[id] = append(members[id], proc.PID)
 		}
 	}
 	f.rested = time.Now().Add(min(restFactor*time.Since(began), maxRest))
