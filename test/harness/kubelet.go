@@ -16,7 +16,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -70,9 +72,14 @@ func (k *Kubelet) Close() error { return k.conn.Close() }
 
 // AwaitPlugin returns once the plugin answers.
 func (k *Kubelet) AwaitPlugin(ctx context.Context) error {
-	k.conn.ResetConnectBackoff()
-	_, err := k.GetPluginInfo(ctx, &csi.GetPluginInfoRequest{}, grpc.WaitForReady(true))
-	return err
+	for {
+		k.conn.ResetConnectBackoff()
+		_, err := k.GetPluginInfo(ctx, &csi.GetPluginInfoRequest{}, grpc.WaitForReady(true))
+		// The call can go out on the connection to a plugin that has just been killed.
+		if status.Code(err) != codes.Unavailable {
+			return err
+		}
+	}
 }
 
 // ID is the volume handle that kubelet makes up.
