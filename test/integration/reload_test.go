@@ -107,8 +107,11 @@ func TestKillAtEveryStepBeforeAReload(t *testing.T) {
 			c, app := v.application()
 			c.Report()
 			unsignalled := 0
-			for step, victim := 1, "none yet"; victim != ""; step++ {
-				value := fmt.Sprint(harness.Marker, "step", step)
+			for try, step, victim := 1, 1, "none yet"; try < 200 && (victim != "" || unsignalled == 0); try, step = try+1, step+1 {
+				if victim == "" {
+					step = 1 // Clean-up from the last update can shift the steps, so a pass can miss the signal.
+				}
+				value := fmt.Sprint(harness.Marker, "try", try)
 				finish := n.killAtStep(step)
 				version := n.secret("db", password(value))
 				n.eventually(func(c *assert.CollectT) {
