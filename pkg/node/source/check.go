@@ -79,11 +79,14 @@ func (e *entry) runChecks() {
 func (e *entry) check(waiters []waiter, candidate *Object) error {
 	began := time.Now()
 	current, err := e.findCurrent(candidate, len(waiters) > 0, began)
-	if err == nil && (current == candidate || !current.exists() || e.identity.Reader == access.Node) {
+	checked := current == candidate || !current.exists() || e.identity.Reader == access.Node
+	if err == nil && checked {
 		e.handOut(current, began)
 	}
-	// After the hand-out, so that no volume is fresh on the version from before an outage.
-	if e.setErr(&e.checkErr, err) && err == nil {
+	// An error ends only after the hand-out, even if that takes one more check, so
+	// that no volume is fresh, or filled again, with the version from before it.
+	e.errKept = err == nil && !checked && len(waiters) == 0 && !e.errKept
+	if !e.errKept && e.setErr(&e.checkErr, err) && err == nil {
 		e.feed.hurry()
 	}
 	// What the watch brought meanwhile may be from before the deletion, so new pods wait for another check.

@@ -37,6 +37,8 @@ type entry struct {
 	// Only the goroutine of the checks uses these.
 	retry    backoff
 	watching bool
+	// errKept is whether the last check succeeded and left checkErr to the next.
+	errKept bool
 
 	mu            sync.Mutex
 	subscriptions map[*Subscription]struct{}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/fault"
 	"github.com/keymount/keymount/pkg/node/kube"
@@ -78,13 +79,15 @@ func newFeed(target feedTarget) *feed {
 }
 
 func (f *feed) run(ctx context.Context) {
+	ctx = kube.Quiet(ctx)
 	cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 		ListWithContextFunc: f.list, WatchFuncWithContext: f.watch,
 	}, f), nil, f.target, cache.ReflectorOptions{
 		Name:            "source",
+		Logger:          new(klog.FromContext(ctx)),
 		MinWatchTimeout: watchLifetime,
 		Backoff:         &wait.Backoff{Duration: outageRetry / 4, Factor: 2, Cap: outageRetry, Steps: math.MaxInt32, Jitter: 1},
-	}).RunWithContext(kube.Quiet(ctx))
+	}).RunWithContext(ctx)
 }
 
 // IsWatchListSemanticsUnSupported keeps the Reflector to a list and a watch.

@@ -191,3 +191,21 @@ func TestUnexpectedAnswersAreProbedOneAtATime(t *testing.T) {
 		})
 	}
 }
+
+func TestReturningGrantShowsNoOldVersionAsFresh(t *testing.T) {
+	inWorld(t, func(w *world) {
+		r := w.running(access.Pod, "a", 1)[0]
+		w.api.Revoke(grant("a")...)
+		w.api.EndWatches()
+		w.pass(time.Second)
+		w.set("a", "s0", "2")
+		w.api.Grant(grant("a")...)
+		w.api.StallWatches()
+		w.api.Slow(time.Second)
+		w.api.FailSome(http.StatusForbidden, func(r fakeapi.Request) bool { return !isGet(r) })
+		for r.State().Err != nil {
+			w.pass(100 * time.Millisecond)
+		}
+		require.Equal(w, "2", r.value())
+	})
+}

@@ -29,6 +29,9 @@ func (s podStore) list(ctx context.Context) (runtime.Object, error) {
 		return err
 	})
 	if err != nil {
+		if len(present) > 0 {
+			s.throttle.Fail(err) // A list that breaks off is the dearest request to repeat.
+		}
 		return nil, podsError(err)
 	}
 	s.forget(func(uid types.UID) bool { return !present[uid] })
