@@ -82,7 +82,13 @@ func (p *Pods) Verify(ctx context.Context, ref PodRef, use func(*corev1.Pod) err
 	if cached || err != nil {
 		return err
 	}
-	return p.read(ctx, ref, true, use)
+	return inPodTurn(ctx, &p.reads, ref.Namespace, func() error {
+		// On a node that is starting, the cache fills while its pods wait for a turn.
+		if pod := p.cached(ref.UID); pod != nil {
+			return p.verify(pod, ref, use)
+		}
+		return p.get(ctx, ref, true, use)
+	})
 }
 
 func inPodTurn(ctx context.Context, turns *shared.Map[string, shared.Semaphore], namespace string, work func() error) error {
@@ -104,17 +110,20 @@ func (p *Pods) cached(uid types.UID) *corev1.Pod {
 
 // read is Verify without the cache.
 func (p *Pods) read(ctx context.Context, ref PodRef, urgent bool, use func(*corev1.Pod) error) error {
-	return inPodTurn(ctx, &p.reads, ref.Namespace, func() error {
-		var pod *corev1.Pod
-		err := paced(p.client, p.throttle, urgent, func() (err error) {
-			pod, err = p.client.GetPod(ctx, ref.Namespace, ref.Name)
-			return err
-		})
-		if err != nil && kube.ReasonOf(err) != fault.Missing {
-			return fault.Errorf(fault.Unavailable, "the driver cannot read pod \"%s/%s\" from the API server: %w", ref.Namespace, ref.Name, err)
-		}
-		return p.verify(pod, ref, use)
+	return inPodTurn(ctx, &p.reads, ref.Namespace, func() error { return p.get(ctx, ref, urgent, use) })
+}
+
+// get needs a turn of reads.
+func (p *Pods) get(ctx context.Context, ref PodRef, urgent bool, use func(*corev1.Pod) error) error {
+	var pod *corev1.Pod
+	err := paced(p.client, p.throttle, urgent, func() (err error) {
+		pod, err = p.client.GetPod(ctx, ref.Namespace, ref.Name)
+		return err
 	})
+	if err != nil && kube.ReasonOf(err) != fault.Missing {
+		return fault.Errorf(fault.Unavailable, "the driver cannot read pod \"%s/%s\" from the API server: %w", ref.Namespace, ref.Name, err)
+	}
+	return p.verify(pod, ref, use)
 }
 
 func (p *Pods) verify(pod *corev1.Pod, ref PodRef, use func(*corev1.Pod) error) error {

@@ -186,3 +186,23 @@ func TestNamespaceHoldsFewDecodedPodsAtOnce(t *testing.T) {
 		require.EqualValues(w, dozens, held.Load())
 	})
 }
+
+func TestPodsThatWaitedForATurnComeFromTheCache(t *testing.T) {
+	inWorld(t, func(w *world) {
+		ref, pods := w.pod(tier("a")), w.newPods()
+		w.api.Slow(time.Second)
+		var verified atomic.Int32
+		requests := w.during(func() {
+			for range 40 {
+				go func() {
+					_ = pods.Verify(w.Context(), ref, func(*corev1.Pod) error { verified.Add(1); return nil })
+				}()
+			}
+			w.pass(time.Second / 2)
+			w.run(pods)
+			w.pass(2 * time.Second)
+		})
+		require.EqualValues(w, 40, verified.Load())
+		require.Len(w, requests, 6, "two turns of two reads, the list and the watch")
+	})
+}
