@@ -25,8 +25,9 @@ const (
 	stopGrace        = 5 * time.Second
 	// registerWithin is long for kubelet, which looks for new sockets every second.
 	registerWithin = 15 * time.Second
-	// streamWorkers keep their grown stacks from one call to the next.
-	streamWorkers = 2
+	// streamWorkers keep their grown stacks from one call to the next. A call
+	// beyond them, as when a node starts its pods, has to grow one anew.
+	streamWorkers = 16
 	// windowBytes is fixed, or gRPC would send a ping with each call to size it.
 	windowBytes = 1 << 20
 )
