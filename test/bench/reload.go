@@ -88,7 +88,7 @@ func (l *listeners) measureOnce(ctx context.Context, pods int, one, all *row) er
 func (l *listeners) grow(ctx context.Context, pods int) error {
 	from := len(l.ips)
 	l.ips = append(l.ips, make([]string, pods-from)...)
-	err := paced(ctx, pods-from, startInterval, func(i int) error {
+	err := paced(ctx, pods-from, startInterval/2, func(i int) error {
 		pod := l.listener(from + i)
 		if err := create(ctx, l.CoreV1().Pods(l.namespace), pod); err != nil {
 			return err
@@ -115,7 +115,7 @@ func (l *listeners) listener(i int) *corev1.Pod {
 	sidecar.Name, sidecar.Command = "sidecar", []string{"listener", "poll", file}
 	switch l.kind {
 	case keymount:
-		pod.Labels = map[string]string{"keymount.dev/live": "true"}
+		pod.Labels = map[string]string{liveLabel: "true"}
 		pod.Annotations = map[string]string{spec.ReloadAnnotation: "- {container: app, signal: HUP}"}
 		return pod
 	case watcher:

@@ -46,7 +46,7 @@ func (t *tenant) runContainers(ctx context.Context, n int) ([]string, error) {
 		return nil, err
 	}
 	mounts := make([]string, n)
-	return mounts, paced(ctx, n, startInterval, func(i int) error {
+	return mounts, paced(ctx, n, startInterval/2, func(i int) error {
 		pod := t.realPod(i)
 		pod.Labels[liveLabel] = "true"
 		if _, _, err := t.startPod(ctx, pod); err != nil {
