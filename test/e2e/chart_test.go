@@ -25,7 +25,7 @@ func TestDriverCannotReadSecretsOrChangePods(t *testing.T) {
 		table := s.kubectl("auth", "can-i", "--list", "--no-headers", "--as", "system:serviceaccount:"+cluster.DriverNamespace+":"+user)
 		return strings.Split(regexp.MustCompile(" +").ReplaceAllString(table, " "), "\n")
 	}
-	want := append(rights("anyone"), "pods [] [] [get list watch]", "events [] [] [create]")
+	want := append(rights("anyone"), "pods [] [] [get list watch]", "services [] [] [get list watch]", " [/readyz] [] [get]", "events [] [] [create]")
 	assert.ElementsMatch(t, want, rights("keymount"))
 }
 
