@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -49,19 +50,26 @@ type Pods struct {
 	// server and from the cache. They are apart so that a slow server delays no cached pod.
 	reads, decodes shared.Map[string, shared.Semaphore]
 
-	mu sync.Mutex
-	// encoded holds each cached pod in protobuf, which takes a fifth of the memory.
-	encoded   map[types.UID][]byte
+	mu        sync.Mutex
+	byUID     map[types.UID]*cachedPod
 	followers map[types.UID]map[*Follower]struct{}
 	listed    bool
 	watchErr  error
+}
+
+// cachedPod is one version of a pod.
+type cachedPod struct {
+	// encoded is in protobuf, which takes a fifth of the memory.
+	encoded []byte
+	// decoded lasts until the next collection, so the steps of a publish share it.
+	decoded weak.Pointer[corev1.Pod]
 }
 
 // NewPods returns a cache that is empty until Run fills it.
 func NewPods(client *kube.Client, memory *budget.Budget, node, driver string) *Pods {
 	return &Pods{
 		client: client, budget: memory, node: node, driver: driver, throttle: newThrottle(),
-		encoded: map[types.UID][]byte{}, followers: map[types.UID]map[*Follower]struct{}{},
+		byUID: map[types.UID]*cachedPod{}, followers: map[types.UID]map[*Follower]struct{}{},
 	}
 }
 
@@ -69,7 +77,7 @@ func NewPods(client *kube.Client, memory *budget.Budget, node, driver string) *P
 func (p *Pods) Run(ctx context.Context) { newFeed(podStore{p}).run(ctx) }
 
 // Verify calls use with the pod, if it exists on this node exactly as described.
-// The pod can be very large, so use should keep little of it.
+// The pod can be very large, so use should keep little of it, and must not modify it.
 func (p *Pods) Verify(ctx context.Context, ref PodRef, use func(*corev1.Pod) error) error {
 	cached := false
 	err := inPodTurn(ctx, &p.decodes, ref.Namespace, func() error {
@@ -97,14 +105,23 @@ func inPodTurn(ctx context.Context, turns *shared.Map[string, shared.Semaphore],
 	return slot.With(ctx, work)
 }
 
-func (p *Pods) cached(uid types.UID) *corev1.Pod {
+// cached returns a pod that must not be modified, or nil.
+func (p *Pods) cached(uid types.UID) (pod *corev1.Pod) {
 	p.mu.Lock()
-	encoded := p.encoded[uid]
+	held := p.byUID[uid]
+	if held != nil {
+		pod = held.decoded.Value()
+	}
 	p.mu.Unlock()
-	pod := &corev1.Pod{}
-	if encoded == nil || pod.Unmarshal(encoded) != nil {
+	if held == nil || pod != nil {
+		return pod
+	}
+	if pod = new(corev1.Pod); pod.Unmarshal(held.encoded) != nil {
 		return nil
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	held.decoded = weak.Make(pod)
 	return pod
 }
 
@@ -142,8 +159,10 @@ func (p *Pods) offer(pod *corev1.Pod, listed bool) {
 		encoded, _ = pod.Marshal() // Without it, the pod is read when it is needed.
 	}
 	p.mu.Lock()
-	if p.encoded[pod.UID] = encoded; encoded == nil {
-		delete(p.encoded, pod.UID)
+	if encoded == nil {
+		delete(p.byUID, pod.UID)
+	} else {
+		p.byUID[pod.UID] = &cachedPod{encoded: encoded}
 	}
 	followers := slices.Collect(maps.Keys(p.followers[pod.UID]))
 	p.mu.Unlock()
@@ -158,7 +177,7 @@ func (p *Pods) offer(pod *corev1.Pod, listed bool) {
 // forget drops the pods that are gone.
 func (p *Pods) forget(gone func(types.UID) bool) {
 	p.mu.Lock()
-	maps.DeleteFunc(p.encoded, func(uid types.UID, _ []byte) bool { return gone(uid) })
+	maps.DeleteFunc(p.byUID, func(uid types.UID, _ *cachedPod) bool { return gone(uid) })
 	p.mu.Unlock()
 	if p.Observer != nil {
 		p.Observer.Forget(gone)

@@ -125,7 +125,7 @@ func TestLargePodCostsOnlyWhatIsKeptOfIt(t *testing.T) {
 		pods := w.run(w.newPods())
 		ref := w.pod(labels)
 		w.pass(0)
-		require.Empty(w, pods.encoded)
+		require.Empty(w, pods.byUID)
 		f := w.follow(pods, ref, keepTier)
 		require.NoError(w, f.Load(w.Context()))
 		w.shows("a", f)
