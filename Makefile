@@ -69,8 +69,8 @@ check-chart: $(PROMTOOL) ## Lint the chart, test its alert rules, and check that
 	$(HELM) lint --strict --quiet deploy/chart
 	$(PROMTOOL) check rules deploy/chart/files/alerts.yaml
 	$(PROMTOOL) test rules test/alerts/alerts_test.yaml
-	$(call PLAIN,1.35.0) | diff -u deploy/plain/keymount.yaml -
-	$(call PLAIN,1.36.0) | diff -u deploy/plain/1.36/keymount.yaml -
+	$(call PLAIN,1.29.0) | diff -u deploy/plain/keymount.yaml -
+	for version in 1.30 1.36; do $(call PLAIN,$$version.0) | diff -u deploy/plain/$$version/keymount.yaml -; done
 
 # $(call unpack,PACKAGE,PATH) takes one file or directory out of a Debian package, because installing that would start a server.
 define unpack
@@ -111,8 +111,8 @@ bin/keymount-0.1.0.tar:
 		VERSION=0.1.0 "$$source/deploy/scripts/image" driver localhost/keymount:0.1.0 $@
 
 generate: ## Write deploy/plain from the chart
-	plain=$$($(call PLAIN,1.35.0)) && echo "$$plain" >deploy/plain/keymount.yaml
-	plain=$$($(call PLAIN,1.36.0)) && echo "$$plain" >deploy/plain/1.36/keymount.yaml
+	plain=$$($(call PLAIN,1.29.0)) && echo "$$plain" >deploy/plain/keymount.yaml
+	for version in 1.30 1.36; do plain=$$($(call PLAIN,$$version.0)); echo "$$plain" >deploy/plain/$$version/keymount.yaml; done
 
 image: ## Build the Dockerfile with buildah into bin/image.tar (IMAGE=name)
 	deploy/scripts/image driver $(IMAGE) bin/image.tar

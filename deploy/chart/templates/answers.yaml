@@ -1,5 +1,5 @@
 {{- /* keymount wait believes these Events, and many workloads may write Events. */}}
-{{- if or (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
