@@ -52,6 +52,18 @@ func (b *backoff) longer() time.Duration {
 	return wait.Jitter(b.delay, 1)
 }
 
+// pause waits for a delay, unless hurried, which may be nil, or ctx ends it. It makes
+// no timer that is already due: several of those crash the race detector on a fake clock.
+func pause(ctx context.Context, delay time.Duration, hurried <-chan struct{}) {
+	if delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-hurried:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // feedTarget is what a feed keeps current.
 type feedTarget interface {
 	cache.ReflectorStore
@@ -104,11 +116,7 @@ func (f *feed) hurry() {
 
 // list ignores the Reflector's version, which a restored etcd never reaches.
 func (f *feed) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	select {
-	case <-time.After(time.Until(f.notBefore)):
-	case <-f.hurried:
-	case <-ctx.Done():
-	}
+	pause(ctx, time.Until(f.notBefore), f.hurried)
 	list, err := f.target.list(ctx)
 	return list, f.failed(err)
 }

@@ -148,7 +148,7 @@ func (f *Follower) retry() {
 // confirm reads the pod until no version has been offered during the read.
 func (f *Follower) confirm() {
 	var retry backoff
-	for again := true; again; {
+	for again := true; again && f.ctx.Err() == nil; {
 		f.mu.Lock()
 		f.doubted = false
 		f.mu.Unlock()
@@ -166,11 +166,7 @@ func (f *Follower) confirm() {
 		f.confirming = again
 		f.mu.Unlock()
 		f.notify(time.Now())
-		select {
-		case <-f.ctx.Done():
-			return
-		case <-time.After(retry.after(err)):
-		}
+		pause(f.ctx, retry.after(err), nil)
 	}
 }
 
