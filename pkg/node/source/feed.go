@@ -52,8 +52,7 @@ func (b *backoff) longer() time.Duration {
 	return wait.Jitter(b.delay, 1)
 }
 
-// pause waits for a delay, unless hurried, which may be nil, or ctx ends it. It makes
-// no timer that is already due: several of those crash the race detector on a fake clock.
+// pause waits for a delay, unless hurried, which may be nil, or ctx ends it.
 func pause(ctx context.Context, delay time.Duration, hurried <-chan struct{}) {
 	if delay > 0 {
 		select {

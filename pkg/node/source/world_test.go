@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/keymount/keymount/pkg/content/access"
 	"github.com/keymount/keymount/pkg/content/spec"
@@ -24,11 +23,11 @@ import (
 	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/metrics"
 	"github.com/keymount/keymount/test/fakeapi"
+	"github.com/keymount/keymount/test/fakeclock"
 )
 
 func TestMain(m *testing.M) {
-	// The stock handler paces errors by the real clock, and would sleep for years on a fake one.
-	utilruntime.ErrorHandlers = nil //nolint:reassign // It is the library's documented hook.
+	fakeclock.Prepare()
 	os.Exit(m.Run())
 }
 

@@ -18,7 +18,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/keymount/keymount/pkg/content/spec"
 	"github.com/keymount/keymount/pkg/fault"
@@ -31,12 +30,12 @@ import (
 	"github.com/keymount/keymount/pkg/node/tmpfs"
 	"github.com/keymount/keymount/pkg/status"
 	"github.com/keymount/keymount/test/fakeapi"
+	"github.com/keymount/keymount/test/fakeclock"
 	"github.com/keymount/keymount/test/harness"
 )
 
 func TestMain(m *testing.M) {
-	// The stock handler paces errors by the real clock, and would sleep for years on a fake one.
-	utilruntime.ErrorHandlers = nil //nolint:reassign // It is the library's documented hook.
+	fakeclock.Prepare()
 	os.Exit(harness.IsolateMounts(m.Run))
 }
 

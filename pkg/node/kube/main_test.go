@@ -1,0 +1,14 @@
+//go:build linux
+
+package kube
+
+import (
+	"testing"
+
+	"github.com/keymount/keymount/test/fakeclock"
+)
+
+func TestMain(m *testing.M) {
+	fakeclock.Prepare()
+	m.Run()
+}
