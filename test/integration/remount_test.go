@@ -293,6 +293,9 @@ func TestContainerWhosePathsHangDelaysNobody(t *testing.T) {
 	v.awaitEverywhere(n.secret("db", password(v2)))
 	// A filesystem whose server never answers.
 	server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("this user cannot mount a filesystem that hangs: ", err)
+	}
 	require.NoError(t, err)
 	hung.do(func() error {
 		return unix.Mount("mute", "/etc", "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", server.Fd()))
