@@ -91,10 +91,13 @@ func (f *Finder) First(id string) (*Process, error) {
 	return f.first(id)
 }
 
+// KeptName is as much of a process's name as the kernel keeps.
+func KeptName(name string) string { return name[:min(len(name), nameLength)] }
+
 // Named returns a container's oldest process with a name, as ps and pgrep show
 // it. It always scans. The caller closes the process.
 func (f *Finder) Named(id, name string) (*Process, error) {
-	id, name = bareID(id), name[:min(len(name), nameLength)]
+	id, name = bareID(id), KeptName(name)
 	if err := f.scan(); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,15 @@ const (
 	eventPatience      = 5 * time.Minute
 	eventRetry         = time.Second
 )
+
+// Something that flaps gets eventBurst Events, then one every EventEvery.
+const (
+	eventBurst = 20
+	EventEvery = time.Minute
+)
+
+// NewEventLimiter paces the Events about one volume, or one pod's reloads.
+func NewEventLimiter() *rate.Limiter { return rate.NewLimiter(rate.Every(EventEvery), eventBurst) }
 
 // Events writes Events in the background. Each namespace has a queue of its
 // own, kept in order, so one that refuses them delays no other. It stands in

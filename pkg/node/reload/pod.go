@@ -6,7 +6,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
@@ -14,14 +13,9 @@ import (
 
 	"github.com/keymount/keymount/pkg/content/reload"
 	"github.com/keymount/keymount/pkg/content/spec"
+	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/source"
 	"github.com/keymount/keymount/pkg/status"
-)
-
-// A pod whose reloads flap gets eventBurst Events, then one every eventEvery.
-const (
-	eventBurst = 20
-	eventEvery = time.Minute
 )
 
 // pod is what the volumes of one pod share.
@@ -165,7 +159,7 @@ func (p *pod) announceFault() {
 // announce reports whether the Event was queued.
 func (p *pod) announce(eventType, reason, message string) bool {
 	if p.events == nil {
-		p.events = rate.NewLimiter(rate.Every(eventEvery), eventBurst)
+		p.events = kube.NewEventLimiter()
 	}
 	if !p.events.Allow() {
 		return false

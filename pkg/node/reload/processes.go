@@ -8,9 +8,6 @@ import (
 	"github.com/keymount/keymount/pkg/node/container"
 )
 
-// nameLength is how much of a process's name the kernel keeps.
-const nameLength = 15
-
 // processKey is a container's oldest process of a name, or without a name its first.
 type processKey struct{ containerID, name string }
 
@@ -64,7 +61,7 @@ func (k processKey) matches(process *container.Process) bool {
 		return process.Alive()
 	}
 	name, err := process.Status("Name")
-	return err == nil && name == k.name[:min(len(k.name), nameLength)] && process.Alive()
+	return err == nil && name == container.KeptName(k.name) && process.Alive()
 }
 
 func (p *processes) keepOnly(wanted map[processKey]bool) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keymount/keymount/pkg/fault"
+	"github.com/keymount/keymount/pkg/node/kube"
 	"github.com/keymount/keymount/pkg/node/source"
 )
 
@@ -21,9 +22,6 @@ const (
 	// outageGrace keeps a restart of the API server from putting an Event on
 	// every pod in the cluster.
 	outageGrace = 10 * time.Second
-	// A volume that flaps gets eventBurst Events, then one every eventEvery.
-	eventBurst = 20
-	eventEvery = time.Minute
 	// remindEvery keeps a stale volume in kubectl describe. Events expire, by default in an hour.
 	remindEvery = 10 * time.Minute
 )
@@ -104,10 +102,10 @@ func (v *volume) report(err error, cleared bool) (again time.Duration) {
 		}
 	}
 	if h.events == nil {
-		h.events = rate.NewLimiter(rate.Every(eventEvery), eventBurst)
+		h.events = kube.NewEventLimiter()
 	}
 	if !h.events.Allow() || !v.announce(err, cleared, staleFor) {
-		return eventEvery
+		return kube.EventEvery
 	}
 	if h.announced, h.announcedAt = news, time.Now(); err != nil {
 		return remindEvery
